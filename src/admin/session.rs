@@ -95,8 +95,7 @@ pub async fn admit(admin: &Admin, request: &Request) -> Result<Option<Visit>> {
     let query = Fields::new(request.query.clone());
     // Browsers drop the path segments `.` and `..`, so links give those two names in the query.
     let name = request
-        .request
-        .raw_path_param("name")
+        .path_text("name")
         .filter(|&name| name != "-" || !query.has("name"))
         .or(query.optional("name"))
         .unwrap_or_default()

@@ -23,10 +23,15 @@ pub struct Call<B = (), Q = NoQuery> {
 impl<B, Q> Call<B, Q> {
     /// A path parameter, which is always a name.
     pub fn path(&self, name: &str) -> Result<Name> {
-        match self.request.raw_path_param(name) {
+        match self.path_text(name) {
             Some(value) => Name::new(name, value),
             None => Err(Error::invalid(format!("{name} must be percent-encoded UTF-8"))),
         }
+    }
+
+    /// A path parameter, decoded but not checked.
+    pub fn path_text(&self, name: &str) -> Option<&str> {
+        self.request.raw_path_param(name)
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {

@@ -91,7 +91,7 @@ async fn leave(rooms: Rooms, call: Call) -> Result<Json<Status>> {
 }
 
 fn in_path<Q>(rooms: &Rooms, call: &Call<(), Q>) -> Result<(Ticket, String)> {
-    let token = call.request.raw_path_param("ticket").unwrap_or_default();
+    let token = call.path_text("ticket").unwrap_or_default();
     Ok((rooms.0.tokens.read(token)?, token.to_owned()))
 }
 
