@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{add_dead_outbox_row, add_to_stream, press, press_beside, signed_in, spend, start};
+use super::{add_dead_outbox_row, press, press_beside, signed_in, spend, start};
 use crate::{
     notifications::receiver::{Answer, Receiver},
     support::{assert_has, eventually},
@@ -100,8 +100,8 @@ async fn outbox_rows_are_retried_dead_letters_replayed_or_discarded_and_drift_fo
     weir.put("/v1/lines/ana", json!({"allowance": 123_456})).await.ok();
     spend(&weir, "ana", "first", 6).await;
     add_dead_outbox_row(&stack, "ana").await;
-    add_to_stream(&stack, json!({"id": "early", "line": "late-line", "amount": 7}));
-    add_to_stream(&stack, json!({"id": "hopeless"}));
+    stack.add_to_stream("usage", json!({"id": "early", "line": "late-line", "amount": 7}));
+    stack.add_to_stream("usage", json!({"id": "hopeless"}));
     stack.until("SELECT count(*) = 2 FROM weir.dead_letters").await;
 
     let browser = signed_in(&weir, true).await;

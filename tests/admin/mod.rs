@@ -56,10 +56,6 @@ async fn add_dead_outbox_row(stack: &Stack, line: &str) {
         .await;
 }
 
-fn add_to_stream(stack: &Stack, usage: Value) {
-    stack.redis::<String>(&["XADD", "weir:stream:usage", "*", "payload", &usage.to_string()]);
-}
-
 /// A page of each kind, for things that all have this name.
 fn pages(name: &str) -> Vec<(&'static str, String)> {
     let name = percent_encoding::utf8_percent_encode(name, percent_encoding::NON_ALPHANUMERIC);
@@ -102,7 +98,7 @@ async fn use_all(weir: &Client, stack: &Stack, name: &str) {
         ))
         .await;
     add_dead_outbox_row(stack, name).await;
-    add_to_stream(stack, json!({"id": name, "line": name, "amount": name}));
+    stack.add_to_stream("usage", json!({"id": name, "line": name, "amount": name}));
     stack.until(&format!("EXISTS (SELECT FROM weir.dead_letters WHERE strpos(payload, '{name}') > 0)")).await;
     stack
         .until(&format!(

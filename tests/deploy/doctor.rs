@@ -46,7 +46,7 @@ async fn following_the_doctor_makes_a_bad_deployment_healthy() {
 
     let weir = stack.serve_with(&env).await;
     weir.put("/v1/lines/phone", serde_json::json!({"allowance": 10})).await.ok();
-    stack.redis::<()>(&["XADD", "weir:stream:usage", "*", "payload", r#"{"id": "a", "line": "phone", "amount": 3}"#]);
+    stack.add_to_stream("usage", r#"{"id": "a", "line": "phone", "amount": 3}"#);
     stack.until("SELECT used = 3 FROM weir.line_balances").await;
 }
 

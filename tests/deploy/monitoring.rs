@@ -47,7 +47,7 @@ async fn metrics_pass_promtool_and_have_all_that_the_rules_the_dashboard_and_the
     // It wants no kind that is ever sent, so it is never called.
     weir.put("/v1/webhooks/hook", json!({"url": format!("{}/healthz", weir.url), "kinds": ["never"]})).await.ok();
     stack.sql(r#"SELECT weir.put_room('a "quoted\ room', 1)"#).await;
-    stack.redis::<()>(&["XADD", "weir:stream:usage", "*", "payload", "not JSON"]);
+    stack.add_to_stream("usage", "not JSON");
     stack.sql("INSERT INTO weir.outbox (entity, lane, kind, status) VALUES (0, 'none', 'none', 'dead')").await;
     weir.with_key("").get("/metrics").await.refused(401, "unauthorized", "key");
 

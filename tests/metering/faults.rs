@@ -1,37 +1,41 @@
 //! No fault of Redis, of a connection or of a process gives a wrong answer, an overspend or a double charge.
 
-use std::time::Duration;
+use std::{
+    ops::{Deref, DerefMut},
+    time::Duration,
+};
 
 use futures_util::future::join_all;
 use nix::sys::signal::Signal;
 use serde_json::json;
 
 use super::spend;
-use crate::support::{
-    Process, Stack, assert_has,
-    proxy::{Fault, Proxy},
-};
+use crate::support::{Pair, assert_has, proxy::Fault};
 
 /// Two processes, the first behind proxies, and a line that has spent 30 of its own 50 and has 100 in its family.
-struct Scene {
-    first: Process,
-    second: Process,
-    postgres: Proxy,
-    redis: Proxy,
-    stack: Stack,
+struct Scene(Pair);
+
+impl Deref for Scene {
+    type Target = Pair;
+
+    fn deref(&self) -> &Pair {
+        &self.0
+    }
+}
+
+impl DerefMut for Scene {
+    fn deref_mut(&mut self) -> &mut Pair {
+        &mut self.0
+    }
 }
 
 impl Scene {
     async fn start() -> Self {
-        let stack = Stack::start().await;
-        let (postgres, redis) = (Proxy::postgres(&stack).await, Proxy::redis(&stack).await);
-        let urls = (stack.database_url_at(postgres.port), stack.redis_url_at(redis.port));
-        let first = stack.serve_with(&[("DATABASE_URL", &urls.0), ("REDIS_URL", &urls.1)]).await;
-        let second = stack.serve().await;
-        stack.sql("SELECT weir.put_family('home', 100), weir.put_line('one', 50, family => 'home')").await;
-        stack.outbox_drained().await;
-        assert_has(&spend(&first, "one", "start", 30).await, json!({"individual": 30, "remaining": 20}));
-        Self { first, second, postgres, redis, stack }
+        let pair = Pair::start().await;
+        pair.stack.sql("SELECT weir.put_family('home', 100), weir.put_line('one', 50, family => 'home')").await;
+        pair.stack.outbox_drained().await;
+        assert_has(&spend(&pair.first, "one", "start", 30).await, json!({"individual": 30, "remaining": 20}));
+        Self(pair)
     }
 
     async fn try_once(&self, id: &str, amount: i64) -> Option<u16> {

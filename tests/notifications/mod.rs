@@ -27,10 +27,6 @@ async fn send_many(client: &Client, prefix: &str, count: usize, recipient: &str)
     assert!(!client.post("/v1/notifications/batch", batch).await.text.contains("error"));
 }
 
-fn add_to_stream(stack: &Stack, payload: &Value) {
-    stack.redis::<String>(&["XADD", "weir:stream:notifications", "*", "payload", &payload.to_string()]);
-}
-
 /// One field of each object in an array.
 fn each(items: &Value, field: &str) -> Value {
     items.as_array().unwrap().iter().map(|item| item[field].clone()).collect()

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{
-    add_to_stream, each, hook, note,
+    each, hook, note,
     receiver::{Answer, Receiver},
     send, send_many, serve_webhooks,
     socket::{Socket, token},
@@ -22,7 +22,7 @@ async fn a_rollback_notifies_nobody_and_a_repeat_by_any_route_is_stored_and_push
     for n in 1..=30 {
         let id = format!("n{n}");
         let sql = format!("SELECT weir.notify('{id}', 'ann', 'note', 'Hello')");
-        add_to_stream(&stack, &note(&id, "ann"));
+        stack.add_to_stream("notifications", note(&id, "ann"));
         tokio::join!(stack.sql(&sql), stack.sql(&sql), send(&first, &id, "ann"), send(&second, &id, "ann"));
         let replayed = json!({"id": id, "recipient": "ann", "replayed": true});
         assert_eq!((&send(&first, &id, "ann").await, &stack.value::<Value>(&sql).await), (&replayed, &replayed));

@@ -35,7 +35,7 @@ async fn the_stream_dates_events_by_their_entries_and_buries_the_bad_ones() {
     for (n, payload) in [&good, &lost, &unknown, &good].into_iter().enumerate() {
         // 2026-01-01
         let id = format!("1767225600000-{n}");
-        stack.redis::<()>(&["XADD", "weir:stream:events", &id, "payload", &payload.to_string()]);
+        stack.add_to_stream_as("events", &id, payload);
     }
     eventually("the stream drains", async || stack.redis::<i64>(&["XLEN", "weir:stream:events"]) == 0).await;
     assert_eq!(top(&weir, "2026-01-01").await, "a=0.6");

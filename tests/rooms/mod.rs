@@ -9,6 +9,7 @@ mod sweep;
 mod tickets;
 
 use std::{
+    ops::{Deref, DerefMut},
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
@@ -19,29 +20,33 @@ use std::{
 use serde_json::{Value, json};
 use tokio::{task::JoinHandle, time::sleep};
 
-use crate::support::{Client, Process, Reply, Stack, eventually, proxy::Proxy};
+use crate::support::{Client, Pair, Reply, eventually};
 
 const ROOM: &str = "/v1/rooms/shop";
 const HEARTBEATS: &str = "weir:{room:1}:heartbeats";
 
 /// The room `shop`, and two processes, the first of them behind proxies.
-struct Scene {
-    first: Process,
-    second: Process,
-    postgres: Proxy,
-    redis: Proxy,
-    stack: Stack,
+struct Scene(Pair);
+
+impl Deref for Scene {
+    type Target = Pair;
+
+    fn deref(&self) -> &Pair {
+        &self.0
+    }
+}
+
+impl DerefMut for Scene {
+    fn deref_mut(&mut self) -> &mut Pair {
+        &mut self.0
+    }
 }
 
 impl Scene {
     async fn start(settings: Value) -> Self {
-        let stack = Stack::start().await;
-        let (postgres, redis) = (Proxy::postgres(&stack).await, Proxy::redis(&stack).await);
-        let urls = (stack.database_url_at(postgres.port), stack.redis_url_at(redis.port));
-        let env = [("DATABASE_URL", &*urls.0), ("REDIS_URL", &*urls.1)];
-        let (first, second) = tokio::join!(stack.serve_with(&env), stack.serve());
-        second.put(ROOM, settings).await.ok();
-        Self { first, second, postgres, redis, stack }
+        let pair = Pair::start().await;
+        pair.second.put(ROOM, settings).await.ok();
+        Self(pair)
     }
 
     fn either(&self, n: usize) -> &Client {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::{HEARTBEATS, Poller, ROOM, Scene, join, leave, page, path_of, poll, token_of};
-use crate::support::{assert_has, eventually, proxy::Fault};
+use crate::support::{Pair, assert_has, eventually, proxy::Fault};
 
 /// Longer than the room's `absent_seconds` and `claim_seconds`.
 const OUTAGE: Duration = Duration::from_secs(5);
@@ -146,7 +146,7 @@ async fn time_with_no_process_running_counts_against_no_waiter_and_no_claim() {
 async fn a_process_that_alone_cannot_reach_redis_holds_back_the_other_ones_sweep() {
     let scene = Scene::start(json!({"capacity": 0, "absent_seconds": 3})).await;
     let nowhere = scene.stack.redis_url_at(scene.redis.port);
-    let Scene { second, redis, stack, .. } = scene;
+    let Scene(Pair { second, redis, stack, .. }) = scene;
     for _ in 0..1000 {
         drop(redis.on(1, "heartbeats", Fault::Silence));
     }
@@ -162,7 +162,7 @@ async fn a_process_that_alone_cannot_reach_redis_holds_back_the_other_ones_sweep
 
 #[tokio::test]
 async fn a_process_that_alone_cannot_reach_postgres_costs_its_visitors_neither_place_nor_turn() {
-    let Scene { stack, redis: _redis, postgres, first, second } =
+    let Scene(Pair { stack, redis: _redis, postgres, first, second }) =
         Scene::start(json!({"capacity": 1, "public": true})).await;
     let (admitted, waiter) = (join(&second, "admitted").await, join(&second, "waiter").await);
     drop(postgres);

@@ -5,6 +5,7 @@
 
 pub mod browser;
 pub mod client;
+pub mod pair;
 pub mod process;
 pub mod proxy;
 pub mod stack;
@@ -15,6 +16,7 @@ use serde_json::Value;
 
 pub use self::{
     client::{Client, Reply},
+    pair::Pair,
     process::Process,
     stack::Stack,
 };

@@ -1,6 +1,7 @@
 //! A private Postgres and Redis with weir's schema, removed when dropped.
 
 use std::{
+    fmt::Display,
     path::{Path, PathBuf},
     process::{Command, Output},
 };
@@ -153,6 +154,16 @@ impl Stack {
     pub fn redis<T: redis::FromRedisValue>(&self, command: &[&str]) -> T {
         let reply = redis::cmd(command[0]).arg(&command[1..]).query(&mut self.redis_connection());
         reply.unwrap_or_else(|error| panic!("{command:?}: {error}"))
+    }
+
+    /// Adds an entry to `usage`, `events` or `notifications`.
+    pub fn add_to_stream(&self, stream: &str, payload: impl Display) {
+        self.add_to_stream_as(stream, "*", payload);
+    }
+
+    /// The same with an entry id, which dates the entry.
+    pub fn add_to_stream_as(&self, stream: &str, id: &str, payload: impl Display) {
+        self.redis::<()>(&["XADD", &format!("weir:stream:{stream}"), id, "payload", &payload.to_string()]);
     }
 
     /// Stops weir's clock, which is `weir.now()`, at a time.
