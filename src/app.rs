@@ -63,11 +63,6 @@ impl App {
             "Say whether each store answers; 503 if Postgres doesn't",
         );
         api.also_answers("GET /readyz", 503, "Postgres doesn't answer.");
-        api.also_answers(
-            "POST /v1/boards/{board}/rankings/{period}/publish",
-            202,
-            "Publishing goes on in the background.",
-        );
         let stream_redis = stores.stream_redis(config)?;
         Metrics::new(&stores, stream_redis.clone(), gauges).route(&mut api);
         api.document()?;

@@ -41,6 +41,7 @@ pub fn routes(api: &mut Api, reader: Reader, keyless: AddressLimit, recorder: &R
         publish,
         "Publish a week or month now",
     );
+    api.also_answers("POST /v1/boards/{board}/rankings/{period}/publish", 202, "Publishing goes on in the background.");
 }
 
 struct Pages {

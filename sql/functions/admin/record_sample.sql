@@ -7,14 +7,6 @@ CREATE OR REPLACE FUNCTION weir.step_start(_step_seconds integer, _at timestampt
     SELECT date_bin(make_interval(secs => _step_seconds), _at, '2000-01-01Z')
 $$;
 
--- When the longest-waiting outbox row became due. It reads the head of each lane, however many rows follow.
-CREATE OR REPLACE FUNCTION weir.outbox_waiting_since() RETURNS timestamptz
-LANGUAGE sql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
-    SELECT min(head.due_at) FROM weir.lanes l,
-        LATERAL (SELECT due_at FROM weir.outbox WHERE lane = l.lane AND status IN ('pending', 'failed') ORDER BY due_at LIMIT 1) head
-    WHERE head.due_at <= statement_timestamp()
-$$;
-
 -- Takes a process's report, and returns the seconds until its next is due. Its counts are totals since it started.
 -- What is new in them is spread over the 5 s ticks since its last report, so a late one makes no false peak.
 -- One caller works at a time, because all of them write the same rows.
@@ -25,7 +17,7 @@ RETURNS float8 LANGUAGE plpgsql SET lock_timeout = '2s' SET synchronous_commit =
 DECLARE
     tick constant interval := '5 s';
     _through timestamptz := weir.step_start(5, weir.now());
-    _lag float8 := coalesce(extract(epoch FROM statement_timestamp() - weir.outbox_waiting_since()), 0);
+    _lag float8 := weir.outbox_lag_seconds();
     last weir.samplers;
     ticks float8;
 BEGIN

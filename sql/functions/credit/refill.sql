@@ -30,9 +30,3 @@ BEGIN
     RETURN jsonb_build_object('id', _id, _kind, coalesce(line, family), 'amount', _amount, 'expires', coalesce(expires, 'never'),
         'month', to_char(stored.month, 'YYYY-MM'), 'replayed', NOT fresh);
 END $$;
-
-CREATE OR REPLACE FUNCTION weir.require_not_closed(_pool integer) RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM weir.refuse(409, 'line_closed', 'line "%s" is closed; PUT it to open it again', name)
-    FROM weir.pools WHERE id = _pool AND closed_at IS NOT NULL;
-END $$;

@@ -115,7 +115,7 @@ struct Page<'a> {
 }
 
 pub async fn lag(reader: &Reader<'_>) -> Result<Seconds> {
-    reader.value("coalesce(extract(epoch FROM statement_timestamp() - weir.outbox_waiting_since()), 0)", &[]).await
+    reader.value("weir.outbox_lag_seconds()", &[]).await
 }
 
 pub fn lag_chart(labels: &[String], samples: &[Sample]) -> Chart {
