@@ -162,6 +162,7 @@ impl Time {
         Timestamp::from_millisecond(self.0).unwrap_or_default()
     }
 
+    /// For Postgres: the driver converts this with a subtraction, and a `Timestamp` by building and rounding a span.
     fn system(self) -> SystemTime {
         SystemTime::UNIX_EPOCH + Duration::from_millis(self.0.unsigned_abs())
     }

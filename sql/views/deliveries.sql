@@ -1,5 +1,5 @@
 -- One row for each notification and each webhook that takes it. id is unique within the webhook, and grows with time.
--- history has each attempt's at, status, error and duration_ms. To page through one webhook, use weir.list_deliveries.
+-- history has each attempt's at, status, error and duration_ms.
 CREATE OR REPLACE VIEW weir.deliveries AS
 SELECT e.name AS webhook, d.place AS id, weir.message_id(i.scope, i.id) AS webhook_id, i.id AS notification, i.recipient, i.kind,
     d.status::text, d.attempts, d.created_at, CASE WHEN d.claimed_at IS NULL THEN d.due_at END AS next_attempt_at,

@@ -13,11 +13,8 @@ mod publish;
 mod reads;
 mod routes;
 
-pub use self::{
-    events::{Event, Recorded, Recorder},
-    page::{Rendered, View},
-    reads::{Ranking, Reader},
-};
+pub use self::events::{Event, Recorder};
+use self::reads::Reader;
 use crate::{config, http::AddressLimit, wiring::Wiring};
 
 const PUBLISHING_GAUGES: &str = "

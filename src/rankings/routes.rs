@@ -7,9 +7,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    Event, Ranking, Reader, Recorded, Recorder, View,
-    page::{RankingPage, Standing},
+    events::{Event, Recorded, Recorder},
+    page::{RankingPage, Standing, View},
     publish::{Published, Publisher, Run},
+    reads::{Ranking, Reader},
 };
 use crate::{
     error::Result,

@@ -14,7 +14,7 @@ use anyhow::Context;
 
 pub use self::{
     health::{Health, Status},
-    listener::{Listener, Wakeups, Woken},
+    listener::{Listener, Wakeups},
     postgres::{Connection, Params, Postgres},
     redis::{Info, Redis},
     script::Script,
@@ -30,7 +30,7 @@ pub struct Stores {
 
 impl Stores {
     pub fn new(config: &StoreConfig) -> anyhow::Result<Self> {
-        let redis = Redis::with_tls(&config.redis_url, &config.redis_prefix, &config.tls);
+        let redis = Redis::new(&config.redis_url, &config.redis_prefix, &config.tls);
         Ok(Self { postgres: Postgres::new(config)?, redis: redis.context("REDIS_URL can't be used")? })
     }
 

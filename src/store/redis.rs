@@ -35,18 +35,14 @@ pub struct Info {
 }
 
 impl Redis {
-    pub fn new(url: &str, prefix: &str) -> anyhow::Result<Self> {
-        Self::with_tls(url, prefix, &TlsConfig::default())
-    }
-
-    pub fn with_tls(url: &str, prefix: &str, tls: &TlsConfig) -> anyhow::Result<Self> {
+    pub fn new(url: &str, prefix: &str, tls: &TlsConfig) -> anyhow::Result<Self> {
         let (server, tls) = (Arc::new(Server::new(url, tls)?), Arc::new(tls.clone()));
         Ok(Self { server, tls, prefix: prefix.into(), timeout: TIMEOUT, link: Arc::default() })
     }
 
     /// Another server, with the same prefix.
     pub fn at(&self, url: &str) -> anyhow::Result<Self> {
-        Self::with_tls(url, &self.prefix, &self.tls)
+        Self::new(url, &self.prefix, &self.tls)
     }
 
     /// A connection of its own to the same server, for commands that block for up to `blocks_for`.

@@ -36,7 +36,7 @@ pub struct Workload {
     visits: RefCell<Vec<Visit>>,
 }
 
-/// Postgres runs on this machine, so this is its clock too.
+/// The test starts Postgres locally, so this is its clock too.
 fn now_ms() -> i64 {
     jiff::Timestamp::now().as_millisecond()
 }

@@ -1,4 +1,5 @@
--- Stores a key's SHA-256 digest and returns the key's name, by default key-N. Raises WR409 if a live key has that name.
+-- Stores a key's SHA-256 digest and returns the key's name, by default key- and the digest's first 8 hex digits.
+-- Raises WR409 if a live key has that name.
 CREATE OR REPLACE FUNCTION weir.create_key(_name text, _digest bytea, _scopes text[], _rate integer)
 RETURNS text LANGUAGE plpgsql AS $$
 BEGIN
