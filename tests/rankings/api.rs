@@ -180,3 +180,18 @@ async fn only_a_public_board_needs_no_key_and_addresses_are_limited() {
     strict.with_key("").get(&today).await.refused(429, "rate_limited", "address");
     strict.get(&today).await.ok();
 }
+
+#[tokio::test]
+async fn locking_a_board_needs_read_committed_and_leaves_the_callers_lock_timeout_alone() {
+    let (_weir, stack) = shop().await;
+    let session = stack.connect().await;
+    for call in ["put_board('shop', top => 5)", "record_event('shop', 'huge', 'a', 'sale', 1e12)"] {
+        let refusal = stack.refusal(&format!("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT weir.{call}")).await;
+        assert_eq!(refusal.code(), "wrong_isolation");
+        session.batch_execute(&format!("BEGIN; SET LOCAL lock_timeout = '7s'; SELECT weir.{call}")).await.unwrap();
+        let timeouts = "SELECT current_setting('lock_timeout'), current_setting('idle_in_transaction_session_timeout')";
+        let row = session.query_one(timeouts, &[]).await.unwrap();
+        assert_eq!((row.get(0), row.get(1)), ("7s", "3s"), "{call}");
+        session.batch_execute("ROLLBACK").await.unwrap();
+    }
+}

@@ -3,7 +3,7 @@
 -- Raises WR409 for another time zone once there are events, and WR422 for weights that take a score past the limit.
 CREATE OR REPLACE FUNCTION weir.put_board(
     board text, weights jsonb DEFAULT NULL, time_zone text DEFAULT NULL, top numeric DEFAULT NULL, public boolean DEFAULT NULL)
-RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '250ms' AS $$
 DECLARE
     _given jsonb := weir.checked_weights(coalesce(weights, '{"view": 0.1, "like": 0.2, "sale": 0.6}'));
     _top integer := weir.checked_integer('top', coalesce(top, 100), 1, 10000);
@@ -12,7 +12,7 @@ DECLARE
     _weights bigint[];
     b weir.ranking_boards;
 BEGIN
-    PERFORM weir.checked_name('board', board), weir.lock_lanes('{}');
+    PERFORM weir.checked_name('board', board), weir.prepare_to_lock();
     INSERT INTO weir.ranking_boards (name, time_zone)
     SELECT board, _zone WHERE NOT EXISTS (SELECT FROM weir.ranking_boards WHERE name = board)
     ON CONFLICT DO NOTHING RETURNING * INTO b;

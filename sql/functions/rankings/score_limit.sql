@@ -30,7 +30,7 @@ $$;
 -- sits idle for 3 s is ended.
 CREATE OR REPLACE FUNCTION weir.events_too_large(
     b weir.ranking_boards, _id text[], _item text[], _slot smallint[], _count bigint[], _day date[])
-RETURNS bigint[] LANGUAGE plpgsql AS $$
+RETURNS bigint[] LANGUAGE plpgsql SET lock_timeout = '250ms' AS $$
 DECLARE
     _refused bigint[] := '{}';
     _taken text[] := '{}';
@@ -40,7 +40,7 @@ DECLARE
     _counts record;
     e record;
 BEGIN
-    PERFORM weir.lock_lanes('{}'), pg_advisory_xact_lock(hashtext('weir score limit'), b.id);
+    PERFORM weir.prepare_to_lock(), pg_advisory_xact_lock(hashtext('weir score limit'), b.id);
     _risky := ARRAY(
         SELECT item FROM (
             SELECT item, count FROM weir.item_counts(b.id, _first, _last, ARRAY(SELECT DISTINCT unnest(_item)))

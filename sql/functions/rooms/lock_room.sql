@@ -21,14 +21,10 @@ CREATE OR REPLACE FUNCTION weir.room_clock() RETURNS timestamptz LANGUAGE sql AS
     SELECT date_trunc('milliseconds', weir.now() + (clock_timestamp() - date_trunc('milliseconds', statement_timestamp())))
 $$;
 
--- A transaction that sits idle for 3 s with the lock is ended by Postgres. An older snapshot could miss what the
--- last holder wrote, so only read committed is allowed.
+-- Locks a room until the transaction ends, on the terms of weir.prepare_to_lock.
 CREATE OR REPLACE FUNCTION weir.lock_room(_room integer, OUT _r weir.rooms) LANGUAGE plpgsql SET lock_timeout = '4s' AS $$
 BEGIN
-    IF current_setting('transaction_isolation') <> 'read committed' THEN
-        PERFORM weir.refuse(422, 'wrong_isolation', 'this function needs a READ COMMITTED transaction');
-    END IF;
-    PERFORM set_config('idle_in_transaction_session_timeout', '3s', true), weir.commit_durably();
+    PERFORM weir.prepare_to_lock(), weir.commit_durably();
     SELECT * INTO STRICT _r FROM weir.rooms WHERE id = _room FOR NO KEY UPDATE;
     _r.clock := weir.room_clock();
 END $$;
