@@ -2,6 +2,7 @@
 
 mod access;
 mod doctor;
+mod durability;
 mod growth;
 mod monitoring;
 mod openapi;

@@ -5,6 +5,7 @@
 CREATE OR REPLACE FUNCTION weir.grant_access(role text, level text)
 RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
+    PERFORM weir.commit_durably();
     PERFORM weir.check_grantee(role);
     IF level IS NULL OR level NOT IN ('read', 'usage', 'manage') THEN
         PERFORM weir.refuse(422, 'invalid_value', 'level must be read, usage or manage');

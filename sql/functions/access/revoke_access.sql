@@ -2,6 +2,7 @@
 CREATE OR REPLACE FUNCTION weir.revoke_access(role text)
 RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
+    PERFORM weir.commit_durably();
     PERFORM weir.check_grantee(role);
     EXECUTE format(
         'REVOKE ALL ON ALL TABLES IN SCHEMA weir FROM %1$I; REVOKE ALL ON ALL ROUTINES IN SCHEMA weir FROM %1$I;

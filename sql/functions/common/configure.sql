@@ -7,6 +7,7 @@ DECLARE
     locked text[];
     old weir.settings;
 BEGIN
+    PERFORM weir.commit_durably();
     IF time_zone IS NOT NULL THEN
         time_zone := weir.checked_time_zone(time_zone);
     END IF;

@@ -7,6 +7,7 @@ DECLARE
     holds bigint;
     through date;
 BEGIN
+    PERFORM weir.commit_durably();
     IF _month >= weir.this_month() THEN
         PERFORM weir.refuse(409, 'month_not_ended', 'month %s has not ended yet', month);
     END IF;

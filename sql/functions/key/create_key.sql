@@ -3,6 +3,7 @@
 CREATE OR REPLACE FUNCTION weir.create_key(_name text, _digest bytea, _scopes text[], _rate integer)
 RETURNS text LANGUAGE plpgsql AS $$
 BEGIN
+    PERFORM weir.commit_durably();
     _name := weir.checked_name('name', coalesce(_name, 'key-' || left(encode(_digest, 'hex'), 8)));
     PERFORM weir.checked_integer('rate', coalesce(_rate, 1), 1, 1000000000);
     IF NOT coalesce(cardinality(_scopes) > 0 AND _scopes <@ '{usage,manage,read,admin}', false) THEN

@@ -2,6 +2,7 @@
 CREATE OR REPLACE FUNCTION weir.set_switch(name text, enabled boolean) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
+    PERFORM weir.commit_durably();
     IF enabled IS NULL THEN
         PERFORM weir.refuse(422, 'invalid_value', 'enabled must be true or false');
     END IF;

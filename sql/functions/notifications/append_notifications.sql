@@ -9,6 +9,7 @@ DECLARE
     -- Null for a repeat.
     seqs bigint[];
 BEGIN
+    PERFORM weir.commit_durably();
     WITH sent AS MATERIALIZED (
         SELECT s.n, s.recipient COLLATE "C" AS recipient,
             row_number() OVER (PARTITION BY s.id COLLATE "C", s.scope COLLATE "C" ORDER BY s.n) = 1

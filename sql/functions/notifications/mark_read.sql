@@ -6,6 +6,7 @@ DECLARE
     reached bigint;
     marked bigint;
 BEGIN
+    PERFORM weir.commit_durably();
     IF (_ids IS NULL) = (_through IS NULL) THEN
         PERFORM weir.refuse(422, 'invalid_value', 'give either ids or through, the last seq that is read');
     ELSIF cardinality(_ids) > 5000 THEN

@@ -11,6 +11,7 @@ DECLARE
     _data jsonb := nullif(data, 'null');
     same boolean;
 BEGIN
+    PERFORM weir.commit_durably();
     PERFORM weir.check_notification(_id || _recipient || _kind, title, body, _data);
 
     -- One statement, so that a row that is being numbered is seen in one table or the other.

@@ -4,6 +4,7 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     _lane text;
 BEGIN
+    PERFORM weir.commit_durably();
     UPDATE weir.outbox o SET status = 'pending', attempts = 0, due_at = DEFAULT
     WHERE o.id = retry_outbox.id AND status IN ('failed', 'dead') RETURNING lane INTO _lane;
     IF NOT FOUND THEN

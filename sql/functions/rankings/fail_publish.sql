@@ -5,6 +5,7 @@ DECLARE
     b weir.ranking_boards := weir.find_board(_board);
     p record := weir.checked_period(_period, b.time_zone);
 BEGIN
+    PERFORM weir.commit_durably();
     IF p.kind = 'day' THEN
         RETURN;
     END IF;

@@ -44,7 +44,7 @@ BEGIN
     IF p.kind = 'day' THEN
         PERFORM weir.refuse(422, 'invalid_value', 'period must be a week or a month; a day is live');
     END IF;
-    PERFORM weir.require_read_committed();
+    PERFORM weir.require_read_committed(), weir.commit_durably();
     IF NOT pg_try_advisory_xact_lock(hashtextextended('weir publish ' || p.label, b.id)) THEN
         PERFORM weir.refuse(409, 'publish_running', '%s is being published already; weir.ranking_runs will show the result', p.label);
     ELSIF _scheduled AND NOT EXISTS (SELECT FROM weir.stale_periods() s WHERE s.board = b.id AND s.period = p.label AND s.due) THEN

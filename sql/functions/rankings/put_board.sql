@@ -12,6 +12,7 @@ DECLARE
     _weights bigint[];
     b weir.ranking_boards;
 BEGIN
+    PERFORM weir.commit_durably();
     PERFORM weir.checked_name('board', board), weir.prepare_to_lock();
     INSERT INTO weir.ranking_boards (name, time_zone)
     SELECT board, _zone WHERE NOT EXISTS (SELECT FROM weir.ranking_boards WHERE name = board)

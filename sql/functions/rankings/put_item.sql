@@ -8,6 +8,7 @@ DECLARE
     _was_hidden boolean := false;
     _old_title text;
 BEGIN
+    PERFORM weir.commit_durably();
     IF octet_length(title) > 1024 THEN
         PERFORM weir.refuse(422, 'invalid_value', 'title must be at most 1,024 bytes long');
     END IF;

@@ -18,6 +18,7 @@ DECLARE
     _too_large bigint[] := '{}';
     _fresh text[];
 BEGIN
+    PERFORM weir.commit_durably();
     board_id := b.id;
     replayed := '{}';
     faults := '[]';
@@ -76,11 +77,10 @@ BEGIN
 END $$;
 
 -- The same for weir's own batches, which hold many callers' events. They don't wait long for an id that is in an
--- open transaction, and are never committed asynchronously.
+-- open transaction.
 CREATE OR REPLACE FUNCTION weir.store_batch(
     _board text, _id text[], _item text[], _metric text[], _count bigint[], _sent_at timestamptz[], _default_at timestamptz[],
     OUT board_id integer, OUT days date[], OUT replayed boolean[], OUT faults jsonb)
 LANGUAGE sql SET lock_timeout = '10ms' AS $$
-    SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off';
     SELECT * FROM weir.store_events(_board, _id, _item, _metric, _count, _sent_at, _default_at);
 $$;

@@ -9,13 +9,6 @@ BEGIN
     RETURN _id;
 END $$;
 
-CREATE OR REPLACE FUNCTION weir.commit_durably() RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-    IF current_setting('synchronous_commit') = 'off' THEN
-        PERFORM set_config('synchronous_commit', 'on', true);
-    END IF;
-END $$;
-
 -- weir.now(), moved on by however long this statement has waited. Read under a lock, it never runs backwards.
 CREATE OR REPLACE FUNCTION weir.room_clock() RETURNS timestamptz LANGUAGE sql AS $$
     SELECT date_trunc('milliseconds', weir.now() + (clock_timestamp() - date_trunc('milliseconds', statement_timestamp())))

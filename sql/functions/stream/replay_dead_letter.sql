@@ -3,6 +3,7 @@
 CREATE OR REPLACE FUNCTION weir.replay_dead_letter(id bigint) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
+    PERFORM weir.commit_durably();
     UPDATE weir.dead_entries d SET replay_asked_at = CASE WHEN d.code <> 'trimmed_unread' THEN now() END
     WHERE d.id = replay_dead_letter.id;
     IF NOT FOUND THEN

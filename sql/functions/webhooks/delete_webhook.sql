@@ -4,6 +4,7 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     _id integer := weir.endpoint_id(name);
 BEGIN
+    PERFORM weir.commit_durably();
     UPDATE weir.endpoints SET deleted_at = weir.now() WHERE id = _id;
     DELETE FROM weir.endpoint_secrets WHERE endpoint = _id;
     RETURN jsonb_build_object('name', name, 'deleted', true);

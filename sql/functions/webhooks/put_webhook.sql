@@ -6,6 +6,7 @@ DECLARE
     _name text := weir.checked_name('name', name);
     _id integer;
 BEGIN
+    PERFORM weir.commit_durably();
     IF url IS NULL OR octet_length(url) > 2048 OR url COLLATE "C" !~* '^https?://[^/?#\u0001- \u007f][^\u0001- \u007f]*$' THEN
         PERFORM weir.refuse(422, 'invalid_value', 'url must be an http or https URL of at most 2,048 bytes, without spaces');
     ELSIF cardinality(kinds) NOT BETWEEN 1 AND 100 OR array_ndims(kinds) > 1 THEN

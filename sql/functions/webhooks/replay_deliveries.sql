@@ -8,6 +8,7 @@ DECLARE
     dead bigint[];
     requeued bigint;
 BEGIN
+    PERFORM weir.commit_durably();
     IF (id IS NULL) = (since IS NULL) THEN
         PERFORM weir.refuse(422, 'invalid_value', 'give either id, a delivery''s, or since, a time');
     ELSIF (SELECT e.disabled_at IS NOT NULL FROM weir.endpoints e WHERE e.id = _endpoint) THEN

@@ -7,6 +7,7 @@ DECLARE
         + make_interval(secs => weir.checked_integer('overlap_seconds', coalesce(overlap_seconds, 86400), 0, 2592000));
     _id integer := weir.endpoint_id(name);
 BEGIN
+    PERFORM weir.commit_durably();
     PERFORM FROM weir.endpoints WHERE id = _id FOR NO KEY UPDATE;
     UPDATE weir.endpoint_secrets SET expires_at = _until WHERE endpoint = _id AND expires_at > _until;
     DELETE FROM weir.endpoint_secrets WHERE endpoint = _id AND expires_at <= weir.now();

@@ -1,0 +1,8 @@
+-- Makes the caller's transaction wait for the disk when it commits, even where synchronous_commit is off.
+-- Every write that weir answers for calls this, or a function that does, such as weir.enqueue or weir.lock_room.
+CREATE OR REPLACE FUNCTION weir.commit_durably() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF current_setting('synchronous_commit') = 'off' THEN
+        PERFORM set_config('synchronous_commit', 'on', true);
+    END IF;
+END $$;
