@@ -269,3 +269,23 @@ async fn a_function_that_holds_a_lane_does_not_wait_for_a_forgotten_refill() {
         assert_eq!(stack.refusal(&format!("SELECT weir.{call}")).await.code(), "locked");
     }
 }
+
+#[tokio::test]
+async fn a_line_has_nothing_before_its_first_month_but_a_refill_can_be_taken_back() {
+    let stack = Stack::start().await;
+    stack.set_clock("2026-06-10T12:00:00Z").await;
+    stack
+        .sql("SELECT weir.put_family('home', 0), weir.put_line('one', 100, family => 'home', since => '2026-07')")
+        .await;
+    stack.sql("SELECT weir.refill('kept', 5, 'one'), weir.refill('mistake', 30, 'one')").await;
+
+    let nothing = json!({"allowance": 0, "unlimited": false, "remaining": 0, "remaining_lasting": 0});
+    assert_has(&stack.rows("SELECT * FROM weir.line_balances").await[0], nothing.clone());
+    assert_has(&stack.value("SELECT weir.describe_pool('line', 'one')").await, nothing);
+    assert_eq!(stack.refusal("SELECT weir.contribute('c', 'one', 1)").await.code(), "insufficient_balance");
+    assert_has(&stack.value("SELECT weir.revert_refill('mistake')").await, json!({"reverted": 30}));
+
+    stack.set_clock("2026-07-01T12:00:00Z").await;
+    let july = stack.rows("SELECT allowance, remaining FROM weir.line_balances WHERE month = '2026-07-01'").await;
+    assert_eq!(july, json!([{"allowance": 100, "remaining": 105}]));
+}

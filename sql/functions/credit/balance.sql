@@ -10,9 +10,9 @@ RETURNS TABLE (allowance bigint, monthly bigint, lasting bigint, lasting_by_then
     FROM weir.credit_totals WHERE pool = _pool
 $$;
 
--- A pool's month. month_left is null if it is unlimited. Any open month can spend all the lasting credit that is left;
--- a closed one shows what was left at its end, so that its figures never change.
-CREATE OR REPLACE FUNCTION weir.pool_balance(_pool integer, _month date)
+-- What a pool holds in a month. month_left is null if it is unlimited. Any open month has all the lasting credit that is
+-- left; a closed one shows what was left at its end, so that its figures never change.
+CREATE OR REPLACE FUNCTION weir.pool_holdings(_pool integer, _month date)
 RETURNS TABLE (
     allowance bigint, month_credit bigint, taken bigint, shared bigint, qos bigint, overage bigint,
     month_left bigint, lasting_left bigint, month_closed boolean)
@@ -23,6 +23,18 @@ LANGUAGE sql STABLE AS $$
         s.closed
     FROM weir.pool_credit(_pool, _month) c, weir.pool_usage(_pool, _month) u,
         (SELECT coalesce(_month <= (SELECT closed_through FROM weir.settings WHERE only_row), false) AS closed) s
+$$;
+
+-- What a pool can spend in a month: what it holds, except that a line has nothing before its since.
+CREATE OR REPLACE FUNCTION weir.pool_balance(_pool integer, _month date)
+RETURNS TABLE (
+    allowance bigint, month_credit bigint, taken bigint, shared bigint, qos bigint, overage bigint,
+    month_left bigint, lasting_left bigint, month_closed boolean)
+LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN p.early THEN 0 ELSE h.allowance END, h.month_credit, h.taken, h.shared, h.qos, h.overage,
+        CASE WHEN p.early THEN 0 ELSE h.month_left END, CASE WHEN p.early THEN 0 ELSE h.lasting_left END, h.month_closed
+    FROM weir.pool_holdings(_pool, _month) h,
+        (SELECT (SELECT kind = 'line' AND _month < since FROM weir.pools WHERE id = _pool) AS early OFFSET 0) p
 $$;
 
 -- The months that the balance views list for a pool: this one, and any with usage or credit.

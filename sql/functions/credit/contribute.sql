@@ -16,8 +16,7 @@ BEGIN
     PERFORM weir.lock_pool(_line);
     SELECT p.family INTO _family FROM weir.pools p WHERE p.id = _line;
     PERFORM FROM weir.pools p WHERE p.id IN (_family, _line) ORDER BY p.kind DESC FOR NO KEY UPDATE;
-    SELECT CASE WHEN p.since > _month THEN 0 ELSE b.month_left END INTO unspent
-    FROM weir.pools p, weir.pool_balance(_line, _month) b WHERE p.id = _line;
+    SELECT month_left INTO unspent FROM weir.pool_balance(_line, _month);
 
     fresh := weir.add_credit('contribution', _id, _line, _month, -_amount, false, true);
     IF fresh THEN

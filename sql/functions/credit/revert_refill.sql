@@ -26,8 +26,9 @@ BEGIN
         _month := refill.month;
         PERFORM weir.require_open(_month);
     END IF;
+    -- Credit that a line can't spend yet, before its since, is taken back too.
     SELECT least(refill.amount, CASE WHEN refill.lasting THEN lasting_left ELSE month_left END) INTO reverted
-    FROM weir.pool_balance(refill.pool, _month);
+    FROM weir.pool_holdings(refill.pool, _month);
     PERFORM weir.add_credit('revert', _id, refill.pool, _month, -reverted, refill.lasting);
     PERFORM weir.tell_lines(p.id, 'refill.reverted', format('A refill of %s was taken back', p.name),
         jsonb_build_object('id', _id, 'pool', p.name, 'reverted', reverted))

@@ -20,9 +20,6 @@ BEGIN
         lines := ARRAY(SELECT name FROM weir.pools WHERE family = _id AND name > coalesce(_cursor, '') ORDER BY name LIMIT 1001);
         RETURN common || jsonb_build_object('used', b.taken, 'lines', lines[:1000], 'next', CASE WHEN cardinality(lines) > 1000 THEN lines[1000] END);
     END IF;
-    IF _month < p.since THEN
-        common := common || '{"allowance": 0, "unlimited": false, "remaining": 0, "remaining_lasting": 0}';
-    END IF;
     RETURN common || jsonb_build_object('family', (SELECT name FROM weir.pools WHERE id = p.family), 'qos_rate', p.qos_rate,
         'since', to_char(p.since, 'YYYY-MM'), 'closed', p.closed_at IS NOT NULL, 'policy', p.policy,
         'used', jsonb_build_object('individual', b.taken, 'shared', b.shared, 'qos', b.qos, 'overage', b.overage));

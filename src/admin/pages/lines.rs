@@ -34,8 +34,7 @@ macro_rules! select_balances {
         concat!(
             "SELECT p.id, p.name, (SELECT name FROM weir.pools WHERE id = p.family) AS family, p.closed_at IS NOT NULL AS closed,
                 coalesce((p.rules -> 'blocked_from')::bigint <= m.now_ms AND (p.rules -> 'blocked_until')::bigint > m.now_ms IS NOT FALSE, false) AS blocked,
-                b.taken, b.shared, b.qos, b.overage, b.lasting_left AS lasting,
-                CASE WHEN p.kind = 'line' AND m.month < p.since THEN 0 ELSE b.month_left + b.lasting_left END AS remaining
+                b.taken, b.shared, b.qos, b.overage, b.lasting_left AS lasting, b.month_left + b.lasting_left AS remaining
             FROM (SELECT coalesce($1::date, weir.this_month()) AS month, extract(epoch FROM weir.now()) * 1000 AS now_ms OFFSET 0) m, ",
             $from,
             " p, LATERAL (SELECT * FROM weir.pool_balance(p.id, m.month) OFFSET 0) b ",
