@@ -73,3 +73,15 @@ async fn every_line_of_a_large_family_is_told_once() {
         4500
     );
 }
+
+#[tokio::test]
+async fn a_revert_that_finds_nothing_left_does_not_claim_to_have_taken_any() {
+    let stack = Stack::start().await;
+    let weir = stack.serve().await;
+    stack.sql("SELECT weir.put_line('one', 0), weir.refill('spent', 5, 'one')").await;
+    assert_eq!(super::spend(&weir, "one", "a", 5).await["outcome"], "granted");
+    stack.sql("SELECT weir.revert_refill('spent')").await;
+    stack.until("EXISTS (SELECT FROM weir.notifications)").await;
+    let title: String = stack.value("SELECT title FROM weir.notifications").await;
+    assert_eq!(title, "A refill of one was reverted, with nothing left to take back");
+}

@@ -30,7 +30,9 @@ BEGIN
     SELECT least(refill.amount, CASE WHEN refill.lasting THEN lasting_left ELSE month_left END) INTO reverted
     FROM weir.pool_holdings(refill.pool, _month);
     PERFORM weir.add_credit('revert', _id, refill.pool, _month, -reverted, refill.lasting);
-    PERFORM weir.tell_lines(p.id, 'refill.reverted', format('A refill of %s was taken back', p.name),
+    PERFORM weir.tell_lines(p.id, 'refill.reverted',
+        format(CASE reverted WHEN 0 THEN 'A refill of %s was reverted, with nothing left to take back'
+            ELSE 'A refill of %s was taken back' END, p.name),
         jsonb_build_object('id', _id, 'pool', p.name, 'reverted', reverted))
     FROM weir.pools p WHERE p.id = refill.pool;
     RETURN jsonb_build_object('id', _id, 'reverted', reverted, 'replayed', false);
