@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use askama::Template;
 use poem::Response;
 use serde_json::Value;
+use tokio::{sync::oneshot, time::timeout};
 
 use super::{
     actions,
@@ -30,7 +31,7 @@ pub struct Action {
     /// What the operator must agree to first.
     pub warning: Option<String>,
     /// Set for a call that may outlast its request: a statement that records its failure, from the arguments, the
-    /// seconds that it ran, and the error's code and detail.
+    /// seconds that it ran, and the error's code and text.
     pub long: Option<&'static str>,
 }
 
@@ -50,8 +51,14 @@ impl Action {
     /// Returns the notice to show. The work is its own task, so it is logged even if the browser leaves.
     pub async fn run(self, visit: &Visit, name: &str) -> Result<String> {
         let (summary, long) = (self.summary.clone(), self.long.is_some());
-        let work = tokio::spawn(self.execute(visit.clone(), name.to_owned()));
-        match tokio::time::timeout(QUICK + Duration::from_millis(500), work).await {
+        let (work, (reply, answer)) = (self.execute(visit.clone(), name.to_owned()), oneshot::channel());
+        tokio::spawn(async move {
+            // Once the request has gone, nothing else can log the cause.
+            if let Err(Err(error)) = reply.send(work.await) && error.status() >= 500 {
+                telemetry::report("finishing an action", &error);
+            }
+        });
+        match timeout(QUICK + Duration::from_millis(500), answer).await {
             Ok(done) => Ok(match done.map_err(Error::internal)?? {
                 Some(result) => format!("Done: {summary}. {result}"),
                 None => format!("Done: {summary}."),
@@ -64,7 +71,7 @@ impl Action {
     async fn execute(self, visit: Visit, name: String) -> Result<Option<String>> {
         let Self { summary, call, arguments, report, long, .. } = &self;
         let turns = if long.is_some() { &visit.admin.acting_long } else { &visit.admin.acting };
-        let turn = tokio::time::timeout(QUICK, turns.acquire()).await;
+        let turn = timeout(QUICK, turns.acquire()).await;
         let _turn = turn
             .map_err(|_| Error::new(409, "busy", "other actions are still running; try again when they end"))?
             .map_err(Error::internal)?;
@@ -82,7 +89,7 @@ impl Action {
                 postgres.execute(log, &[&visit.key, &visit.address, &name, summary, &explain(error)]).await?;
                 let Some(record) = long else { return Ok(()) };
                 postgres
-                    .execute(record, &[arguments, &started.elapsed().as_secs_f64(), &error.code(), &error.detail()])
+                    .execute(record, &[arguments, &started.elapsed().as_secs_f64(), &error.code(), &error.to_string()])
                     .await
             };
             record.await.unwrap_or_else(|error| telemetry::report("logging an action", &error));
@@ -120,6 +127,7 @@ pub async fn perform(visit: Visit) -> Result<Response> {
         Ok(notice) => v.announce(back, true, &notice),
         // The same fields carry the same id, so trying again can't do it twice.
         Err(error) if error.is_transient() => {
+            telemetry::report("serving the dashboard", &error);
             let warning = &format!("{} It may or may not have been done. Trying again is safe.", explain(&error));
             Ok(response::refusing(
                 v.page("Try again", &Confirm { v, summary, warning, button: "Try again", back })?,

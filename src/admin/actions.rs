@@ -74,10 +74,7 @@ fn publish(form: &Fields) -> Result<Action> {
         ELSE 'Nothing changed, so version %s stays.' END, result ->> 'version')";
     Ok(Action {
         warning: force.then(|| "If nothing ranks now, an empty ranking replaces the one that is served.".into()),
-        long: Some(
-            "SELECT weir.fail_publish($1::jsonb ->> 'board', $1 ->> 'period', false, $2, $3, $4)
-             WHERE $3 NOT IN ('publish_running', 'unknown_board', 'invalid_value')",
-        ),
+        long: Some("SELECT weir.fail_publish($1::jsonb ->> 'board', $1 ->> 'period', false, $2, $3, $4)"),
         ..Action::new(summary, call, json!({"board": board, "period": period, "force": force})).reporting(report)
     })
 }

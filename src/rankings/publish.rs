@@ -94,13 +94,11 @@ impl Publisher {
         Ok(false)
     }
 
-    /// `None` if a scheduled run was no longer due. A failure is recorded, unless the run never began.
+    /// `None` if a scheduled run was no longer due. `weir.fail_publish` decides which errors are recorded.
     async fn run(&self, run: &Run) -> Result<Option<Published>> {
         let started = Instant::now();
         let outcome = timeout(RUN_DEADLINE, self.transact(run)).await.map_err(Error::from).flatten();
-        if let Err(error) = &outcome
-            && (error.status() >= 500 || error.is("empty_result") || run.scheduled && !error.is("publish_running"))
-        {
+        if let Err(error) = &outcome {
             let (seconds, text) = (started.elapsed().as_secs_f64(), error.to_string());
             let fail = "SELECT weir.fail_publish($1, $2, $3, $4, $5, $6)";
             let recorded = self

@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use serde_json::json;
 
 use super::{model::rows_of, path, publish, record, sale, shop, top};
-use crate::support::{Stack, assert_has};
+use crate::{admin::operator::Operator, support::{Stack, assert_has, eventually}};
 
 const PUBLISH: &str = "/v1/boards/shop/rankings/2026-04/publish";
 const NO_PUBLISHER: &str = "NOT EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 1)";
@@ -198,4 +198,26 @@ async fn each_minute_publishes_late_events_and_hidden_items_once() {
     assert_eq!((top(&weir, "this-week").await, top(&weir, "this-month").await), ("b=3".into(), "b=3".into()));
     let runs = stack.rows("SELECT status, scheduled, count(*) FROM weir.ranking_runs GROUP BY 1, 2").await;
     assert_eq!(runs, json!([{"status": "published", "scheduled": true, "count": 6}]));
+}
+
+#[tokio::test]
+async fn a_dashboard_run_that_outlasts_its_request_keeps_the_cause_of_its_failure() {
+    let (weir, stack) = shop().await;
+    let operator = Operator::sign_in(&weir).await;
+    for (board, period) in [("nowhere", "2026-04"), ("shop", "today"), ("shop", "April")] {
+        assert!(operator.act("publish", &[("board", board), ("period", period)]).await.starts_with("Not done"));
+        let reply = weir.post(&format!("/v1/boards/{board}/rankings/{period}/publish"), json!({})).await;
+        assert!([404, 422].contains(&reply.status), "{reply:?}");
+    }
+    assert!(!weir.log().contains("ERROR"), "{}", weir.log());
+
+    hook(&stack, "snapshot_rows", "LOCK public.brake; RAISE 'disk trouble'").await;
+    stack.sql("CREATE TABLE public.brake ()").await;
+    let brake = stack.connect().await;
+    brake.batch_execute("BEGIN; LOCK public.brake").await.unwrap();
+    assert!(operator.act("publish", &[("board", "shop"), ("period", "2026-04")]).await.starts_with("Still running"));
+    drop(brake);
+    eventually("the cause is logged", async || weir.log().contains("disk trouble")).await;
+    let runs = stack.rows("SELECT code, error LIKE '%disk trouble%' AS has_cause FROM weir.ranking_runs").await;
+    assert_eq!(runs, json!([{"code": "internal", "has_cause": true}]));
 }

@@ -20,11 +20,11 @@ BEGIN
     SELECT r.status, r.version, r.total INTO status, version, total FROM weir.publish_ranking(board, period, force) r;
 EXCEPTION WHEN OTHERS OR query_canceled THEN
     GET STACKED DIAGNOSTICS code = PG_EXCEPTION_DETAIL, error = MESSAGE_TEXT;
-    IF SQLSTATE LIKE 'WR4%' AND code <> 'empty_result' THEN
+    code := CASE WHEN SQLSTATE LIKE 'WR%' THEN code WHEN SQLSTATE = '57014' THEN 'timeout' ELSE 'internal' END;
+    IF NOT weir.is_failed_run(code, false) THEN
         RAISE;
     END IF;
     status := 'failed';
-    code := CASE WHEN SQLSTATE LIKE 'WR%' THEN code WHEN SQLSTATE = '57014' THEN 'timeout' ELSE 'internal' END;
     PERFORM weir.fail_publish(board, period, false, extract(epoch FROM clock_timestamp() - _started), code, error);
 END $$;
 
