@@ -6,7 +6,10 @@ use futures_util::future::join_all;
 use serde_json::json;
 
 use super::{model::rows_of, path, publish, record, sale, shop, top};
-use crate::{admin::operator::Operator, support::{Stack, assert_has, eventually}};
+use crate::{
+    admin::operator::Operator,
+    support::{Stack, assert_has, eventually},
+};
 
 const PUBLISH: &str = "/v1/boards/shop/rankings/2026-04/publish";
 const NO_PUBLISHER: &str = "NOT EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 1)";
@@ -220,4 +223,19 @@ async fn a_dashboard_run_that_outlasts_its_request_keeps_the_cause_of_its_failur
     eventually("the cause is logged", async || weir.log().contains("disk trouble")).await;
     let runs = stack.rows("SELECT code, error LIKE '%disk trouble%' AS has_cause FROM weir.ranking_runs").await;
     assert_eq!(runs, json!([{"code": "internal", "has_cause": true}]));
+}
+
+#[tokio::test]
+async fn a_page_cached_from_one_postgres_is_not_served_for_the_next() {
+    let (weir, mut stack) = shop().await;
+    record(&weir, [sale("1", "a", 10)]).await;
+    stack.until("NOT EXISTS (SELECT FROM weir.unfolded_events)").await;
+    publish(&weir, "2026-04").await;
+    assert_eq!(top(&weir, "2026-04").await, "a=6");
+
+    // As a replica that never had this snapshot would give its id to another.
+    stack.sql("UPDATE weir.snapshot_rows SET item = 'b'").await;
+    stack.postgres.stop();
+    stack.postgres.resume().unwrap();
+    assert_eq!(top(&weir, "2026-04").await, "b=6");
 }

@@ -45,5 +45,7 @@ BEGIN
             INTO oldest FROM weir.day_changes c WHERE c.day = d.id AND c.build = d.build;
         END IF;
     END IF;
-    stamp := CASE WHEN _unfolded_since IS NULL THEN concat(b.id, ' ', b.revision, ' ', period, ' ', snapshot, d.revision, d.build) END;
+    -- A failover or a restore can issue the same numbers again, for other contents.
+    stamp := CASE WHEN _unfolded_since IS NULL THEN
+        concat_ws(' ', extract(epoch FROM pg_postmaster_start_time()), b.id, b.revision, period, snapshot, d.revision, d.build) END;
 END $$;
