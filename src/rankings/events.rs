@@ -85,6 +85,7 @@ type Attempt = (Result<Recorded>, Option<Box<Event>>);
 
 #[derive(Clone)]
 pub struct Recorder {
+    postgres: Postgres,
     commits: Batcher<Name, Event, Attempt>,
     /// Held events wait here, apart from everyone else's.
     retries: Batcher<Name, Event, Attempt>,
@@ -108,11 +109,14 @@ impl Recorder {
                 Ok(vec![more; events.len()])
             }
         });
-        Self { commits, retries, folds, unfolded: Arc::new(Semaphore::new(MAX_UNFOLDED)) }
+        Self { postgres: postgres.clone(), commits, retries, folds, unfolded: Arc::new(Semaphore::new(MAX_UNFOLDED)) }
     }
 
     /// Gives the answers that the events would get one by one, in order. One whose id stays held gets a 503.
     pub(super) async fn record_each(&self, board: &Name, events: Vec<Event>) -> Result<Vec<Result<Recorded>>> {
+        if events.is_empty() {
+            return self.postgres.execute("SELECT FROM weir.find_board($1)", &[board]).await.map(|()| Vec::new());
+        }
         let mut attempts = self.commits.submit(board, events).await?;
         self.retry_held(board, &mut attempts).await;
         let answers: Vec<_> = attempts.into_iter().map(|(answer, _)| answer).collect();

@@ -195,3 +195,13 @@ async fn locking_a_board_needs_read_committed_and_leaves_the_callers_lock_timeou
         session.batch_execute("ROLLBACK").await.unwrap();
     }
 }
+
+#[tokio::test]
+async fn an_empty_batch_needs_its_board_and_the_earliest_periods_are_empty() {
+    let (weir, stack) = shop().await;
+    assert_eq!(weir.post(&path("events"), json!([])).await.ok(), json!([]));
+    weir.post("/v1/boards/nowhere/events", json!([])).await.refused(404, "unknown_board", "nowhere");
+    for period in ["1000-01", "1000-W01", "1000-01-01"] {
+        assert_eq!(stack.rows(&format!("SELECT * FROM weir.ranking_page('shop', '{period}')")).await, json!([]));
+    }
+}

@@ -7,7 +7,8 @@ DECLARE
     _last bigint := weir.checked_integer('page', page, 1, 1000000000) * weir.checked_integer('size', size, 1, 100);
     s record := weir.ranking_state(board, period, NULL);
     p record := weir.checked_period(s.period, 'UTC');
-    s_before record := weir.ranking_state(board, weir.period_label(p.kind, p.first_day - 1), NULL);
+    -- The first period that can be named has none before it. Nothing ranks before 1969, so any period there will do.
+    s_before record := weir.ranking_state(board, weir.period_label(p.kind, greatest(p.first_day - 1, '1968-01-01')), NULL);
     e record := weir.ranking_excerpt(s.board_id, s.day, s.snapshot, '{NULL}', ARRAY[_last - size::bigint + 1], ARRAY[_last]);
     _zeros bigint[] := array_fill(0, ARRAY[cardinality(e.items)]);
     e_before record := weir.ranking_excerpt(s.board_id, s_before.day, s_before.snapshot, e.items, _zeros, _zeros);
