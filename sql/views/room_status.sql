@@ -4,8 +4,12 @@ CREATE OR REPLACE VIEW weir.room_status AS
 SELECT r.name AS room, r.state, r.capacity, r.admit_per_second, r.opens_at, r.session_seconds, r.claim_seconds,
     r.absent_seconds, r.grace_seconds, r.max_waiting, r.public, r.target_url,
     CASE r.state WHEN 'closed' THEN 0 ELSE r.waiting END AS waiting, r.active, r.in_grace, r.last_serial AS joined,
-    CASE WHEN weir.turnover_seconds(r) IS NOT NULL AND coalesce(r.opens_at <= weir.now(), true) THEN ceil(greatest(
-        0, r.waiting / r.admit_per_second, (r.waiting + 1 - greatest(r.capacity - r.active, 0)) * weir.turnover_seconds(r)))
+    CASE
+        WHEN weir.turnover_seconds(r) IS NULL OR r.opens_at > weir.now() THEN NULL
+        WHEN r.waiting = 0 AND r.active < r.capacity AND r.paced_until <= weir.now() THEN 0
+        -- The eta_seconds of the place after the last: see src/rooms/status.rs.
+        ELSE ceil(greatest(
+            0, (r.waiting + 1) / r.admit_per_second, (r.waiting + 1 - greatest(r.capacity - r.active, 0)) * weir.turnover_seconds(r)))
     END AS wait_seconds,
     nullif(w.heard_at, '-infinity') AS sweep_ran_at, w.last_swept_at, w.swept, postponed.cause AS sweep_postponed,
     CASE WHEN postponed.cause <> 'not_running' THEN w.listening_since + make_interval(secs => r.absent_seconds) END AS sweep_resumes_at

@@ -121,3 +121,15 @@ async fn operators_see_the_room_and_ended_tickets_go_after_a_week() {
     let found = scene.stack.rows("SELECT total, field FROM weir.reconcile_rooms() ORDER BY 1").await;
     assert_eq!(found, json!([{"total": "counts", "field": "in_grace"}, {"total": "queue", "field": "waiting"}]));
 }
+
+#[tokio::test]
+async fn the_expected_wait_of_a_paced_room_is_what_its_next_visitor_is_told() {
+    let scene = Scene::start(json!({"capacity": 100, "admit_per_second": 0.001, "session_seconds": 100})).await;
+    let expected = async || scene.stack.value::<f64>("SELECT wait_seconds FROM weir.room_status").await;
+    assert_eq!(expected().await, 0.0);
+    assert_has(&join(&scene.second, "first").await, json!({"state": "admitted"}));
+    for (member, seconds) in [("second", 1000), ("third", 2000)] {
+        assert_eq!(expected().await, f64::from(seconds));
+        assert_has(&join(&scene.second, member).await, json!({"eta_seconds": seconds}));
+    }
+}
