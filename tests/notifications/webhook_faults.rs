@@ -115,6 +115,7 @@ async fn gone_disables_an_endpoint_until_it_is_put_again() {
         each(&stack.rows("SELECT status FROM weir.deliveries ORDER BY id").await, "status"),
         json!(["failed", "dead"])
     );
+    assert!(weir.get("/metrics").await.text.contains("weir_webhook_overdue_seconds{webhook=\"shop\"} 0\n"));
     let since = json!({"since": "2027-01-02T10:00:00Z"});
     weir.post("/v1/webhooks/shop/replay", since.clone()).await.refused(409, "webhook_disabled", "PUT");
 
@@ -214,4 +215,18 @@ async fn a_delivery_whose_process_was_killed_is_taken_up_again() {
     assert_has(&deliveries, json!([{"id": 1, "status": "succeeded", "attempts": 1, "history": history}]));
     let calls = scene.receiver.calls(2).await;
     assert_eq!((&calls[0].headers["webhook-id"], &calls[0].body), (&calls[1].headers["webhook-id"], &calls[1].body));
+}
+
+#[tokio::test]
+async fn a_breaker_with_nothing_to_hold_back_raises_no_alarm() {
+    let scene = Scene::start(Answer::Status(503)).await;
+    let Scene { weir, stack, .. } = &scene;
+    let alarmed = async || weir.get("/metrics").await.text.contains("weir_webhook_breaker_open{webhook=\"shop\"} 1\n");
+    send_many(weir, "n", 5, "ann").await;
+    stack.until("SELECT breaker = 'open' FROM weir.webhooks").await;
+    assert!(alarmed().await);
+
+    stack.sql("UPDATE weir.endpoint_deliveries SET status = 'dead', due_at = NULL").await;
+    scene.pass(3600.0).await;
+    assert!(!alarmed().await);
 }

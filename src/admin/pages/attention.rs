@@ -32,7 +32,7 @@ const FINDINGS: &str = "
     UNION ALL SELECT 'unnumbered', '', extract(epoch FROM weir.now() - oldest)::bigint, ''
         FROM weir.notification_backlog WHERE oldest < weir.now() - interval '1 min'
     UNION ALL (SELECT CASE WHEN disabled THEN 'webhook_disabled' ELSE 'breaker_open' END, name, 0, ''
-        FROM weir.webhooks WHERE disabled OR breaker <> 'closed' ORDER BY name LIMIT 5)
+        FROM weir.webhooks WHERE disabled OR failing ORDER BY name LIMIT 5)
     UNION ALL (SELECT 'dead_deliveries', name, dead, '' FROM weir.webhooks WHERE NOT disabled AND dead > 0 LIMIT 5)";
 
 #[derive(Deserialize)]

@@ -22,7 +22,7 @@ const GAUGES: &str = "
         ('webhook_deliveries', 'Unfinished and dead deliveries, up to 10,000', '{\"status\": \"dead\"}', w.dead),
         ('webhook_overdue_seconds', 'How long the longest-waiting delivery has been due', '{}',
             coalesce(extract(epoch FROM weir.now() - w.overdue_since), 0)),
-        ('webhook_breaker_open', '1 while failures hold deliveries back', '{}', (w.breaker <> 'closed')::integer),
+        ('webhook_breaker_open', '1 while failures hold deliveries back', '{}', w.failing::integer),
         ('webhook_disabled', '1 once the endpoint has answered 410', '{}', w.disabled::integer)
     ) g (name, help, labels, value)
     ORDER BY g.name";
