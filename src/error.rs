@@ -134,9 +134,8 @@ impl From<tokio_postgres::Error> for Error {
     fn from(error: tokio_postgres::Error) -> Self {
         let Some(db) = error.as_db_error() else {
             let source = std::error::Error::source(&error);
-            let lost = error.is_closed() || !error.to_string().contains("serializing");
             let cause = source.map_or(error.to_string(), |source| format!("{error}: {source}"));
-            return if lost { Self::postgres_unavailable(cause) } else { Self::internal(cause) };
+            return if is_misuse(&error) { Self::internal(cause) } else { Self::postgres_unavailable(cause) };
         };
         let state = db.code().code();
         if let Some(status) = state.strip_prefix("WR").and_then(|digits| digits.parse().ok()) {
@@ -154,6 +153,14 @@ impl From<tokio_postgres::Error> for Error {
             _ => Self::internal(cause),
         }
     }
+}
+
+/// Whether the driver was called wrongly. It tells its kinds of error apart only in their text.
+fn is_misuse(error: &tokio_postgres::Error) -> bool {
+    let starts =
+        ["error serializing", "error deserializing", "error encoding", "invalid column", "expected ", "query returned"];
+    let text = error.to_string();
+    starts.iter().any(|start| text.starts_with(start))
 }
 
 impl From<deadpool_postgres::PoolError> for Error {

@@ -162,3 +162,24 @@ async fn changes_that_wait_on_a_forgotten_transaction_leave_connections_for_ever
     };
     assert!(tokio::join!(changes, meanwhile).0.iter().all(|reply| reply.status == 200));
 }
+
+#[tokio::test]
+async fn a_wrong_call_of_the_driver_is_an_internal_error_and_not_an_outage() {
+    let mut stack = Stack::unmigrated(&["shared_buffers=32MB"]);
+    let session = stack.connect().await;
+    let row = session.query_one("SELECT 1 AS one", &[]).await.unwrap();
+    for mistake in [
+        row.try_get::<_, i32>("two").unwrap_err(),
+        row.try_get::<_, String>("one").unwrap_err(),
+        session.query("SELECT $1::text", &[]).await.unwrap_err(),
+        session.query("SELECT $1::text", &[&1]).await.unwrap_err(),
+        session.query("SELECT '\0'", &[]).await.unwrap_err(),
+        session.query_one("SELECT WHERE false", &[]).await.unwrap_err(),
+    ] {
+        let error = weir::error::Error::from(mistake);
+        assert_eq!(error.code(), "internal", "{error}");
+    }
+    stack.postgres.stop();
+    let lost = session.query("SELECT 1", &[]).await.unwrap_err();
+    assert_eq!(weir::error::Error::from(lost).code(), "postgres_unavailable");
+}
