@@ -48,9 +48,9 @@ impl App {
         let mut wiring =
             Wiring::new(&stores, &tasks, &listener, Api::new(keys.clone(), config.trusted_proxies.clone()));
         let metering = metering::install(&mut wiring);
-        rankings::install(&mut wiring)?;
-        rooms::install(&mut wiring).await?;
-        notifications::install(&mut wiring).await?;
+        rankings::install(&mut wiring, config);
+        rooms::install(&mut wiring, config).await?;
+        notifications::install(&mut wiring, config).await?;
         admin::install(&mut wiring).await?;
 
         let Wiring { mut api, feeds, checks, intakes, gauges, .. } = wiring;

@@ -1,6 +1,6 @@
 //! One process's settings, which come from its environment. Those that processes share live in Postgres.
 
-use std::{collections::BTreeMap, env, net::IpAddr, path::PathBuf, str::FromStr};
+use std::{collections::BTreeMap, env, net::IpAddr, num::NonZeroU32, path::PathBuf, str::FromStr};
 
 use anyhow::{Context, Result, bail, ensure};
 use ipnet::IpNet;
@@ -73,6 +73,11 @@ pub struct ServeConfig {
     pub root_key: Option<String>,
     pub stream_redis_url: Option<String>,
     pub trusted_proxies: Vec<IpNet>,
+    /// Addresses that webhooks may call although they are not public.
+    pub webhook_allow: Vec<IpNet>,
+    /// For each address, as is the next.
+    pub public_joins_per_minute: u32,
+    pub keyless_rankings_per_minute: u32,
 }
 
 impl ServeConfig {
@@ -87,6 +92,9 @@ impl ServeConfig {
             root_key,
             stream_redis_url: variable("WEIR_STREAM_REDIS_URL"),
             trusted_proxies: networks("WEIR_TRUSTED_PROXIES")?,
+            webhook_allow: networks("WEIR_WEBHOOK_ALLOW")?,
+            public_joins_per_minute: parsed("WEIR_PUBLIC_JOINS_PER_MINUTE")?.unwrap_or(120),
+            keyless_rankings_per_minute: parsed("WEIR_RANKINGS_PER_MINUTE")?.map_or(6000, NonZeroU32::get),
         })
     }
 }
@@ -100,12 +108,12 @@ pub fn required(name: &str) -> Result<String> {
     variable(name).with_context(|| format!("{name} is not set; to try weir without stores of your own, run `weir dev`"))
 }
 
-pub fn parsed<T: FromStr<Err: std::error::Error + Send + Sync + 'static>>(name: &str) -> Result<Option<T>> {
+fn parsed<T: FromStr<Err: std::error::Error + Send + Sync + 'static>>(name: &str) -> Result<Option<T>> {
     variable(name).map(|value| value.parse().with_context(|| format!("{name} can't be {value:?}"))).transpose()
 }
 
 /// A list of addresses and CIDRs, separated by commas or spaces.
-pub fn networks(name: &str) -> Result<Vec<IpNet>> {
+fn networks(name: &str) -> Result<Vec<IpNet>> {
     let list = variable(name).unwrap_or_default();
     let parse = |item: &str| {
         let network = item.parse().or_else(|_| item.parse::<IpAddr>().map(IpNet::from));

@@ -1,22 +1,17 @@
 //! Sample data and live traffic for `weir dev --demo`. Its webhooks go to a receiver of its own, on loopback.
 
 use std::{
-    env,
     net::{IpAddr, Ipv4Addr},
-    os::unix::process::CommandExt,
-    process::Command,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
     time::Duration,
 };
 
-use anyhow::Context;
 use jiff::{SignedDuration, Timestamp};
 use poem::{Request as Call, Server, endpoint::make_sync, http::StatusCode, listener::TcpAcceptor};
 use serde_json::{Value, json};
 
 use crate::{
     app::App,
-    config,
     error::{Error, Result},
     metering::{Metering, Request},
     store::{Postgres, Stores},
@@ -25,7 +20,8 @@ use crate::{
 
 const APPS: [(&str, u64); 5] =
     [("video", 4_000_000), ("music", 800_000), ("web", 500_000), ("maps", 200_000), ("chat", 40_000)];
-const ALLOW: &str = "WEIR_WEBHOOK_ALLOW";
+/// Where the demo's webhooks go, which must be allowed.
+pub const RECEIVER: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 
 /// What happens each second besides usage. `$1` is how busy it is, from 0 to 1.
 const HAPPENINGS: [&str; 5] = [
@@ -43,18 +39,6 @@ const HAPPENINGS: [&str; 5] = [
      WHERE random() < $1::float8 / 2",
 ];
 
-/// Webhooks may reach loopback only if the environment says so, and a running process can't safely change its own.
-/// So unless it does already, this replaces the process with one that has the receiver's address added.
-pub fn allow_receiver() -> anyhow::Result<()> {
-    let loopback = IpAddr::from(Ipv4Addr::LOCALHOST);
-    if config::networks(ALLOW)?.iter().any(|network| network.contains(&loopback)) {
-        return Ok(());
-    }
-    let allowed = format!("{loopback},{}", config::variable(ALLOW).unwrap_or_default());
-    Err(Command::new(env::current_exe()?).args(env::args_os().skip(1)).env(ALLOW, allowed).exec())
-        .context("can't start the demo")
-}
-
 /// Runs before weir starts, so that the past is not charted as traffic, and no delivery goes to an earlier run's port.
 pub async fn prepare(stores: &Stores) -> anyhow::Result<()> {
     let postgres = &stores.postgres;
@@ -71,7 +55,7 @@ pub async fn prepare(stores: &Stores) -> anyhow::Result<()> {
 }
 
 async fn start_receiver(postgres: &Postgres) -> anyhow::Result<()> {
-    let listener = tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+    let listener = tokio::net::TcpListener::bind((RECEIVER, 0)).await?;
     let webhooks = "
         SELECT weir.put_webhook(name, $1::text || name, kinds::text[])
         FROM (VALUES ('demo-billing', '{invoice.ready,pool.threshold}'), ('demo-warehouse', '{order.shipped}')) w (name, kinds)";

@@ -26,9 +26,6 @@ use crate::{
 };
 
 pub async fn run(dir: &Path, demo: bool) -> Result<()> {
-    if demo {
-        demo::allow_receiver()?;
-    }
     let stop = stop_signal()?;
     let mut config = ServeConfig::from_env()?;
     let folder = Folder::claim(dir)?;
@@ -49,6 +46,7 @@ pub async fn run(dir: &Path, demo: bool) -> Result<()> {
     let url = format!("http://{}", listener.local_addr()?);
     let key = config.root_key.get_or_insert(secrets.key).clone();
     if demo {
+        config.webhook_allow.push(demo::RECEIVER.into());
         demo::prepare(&stores).await?;
     }
     let link = admin::sign_in_link(&stores.postgres, &key).await?;

@@ -16,7 +16,7 @@ mod webhooks;
 use std::time::Duration;
 
 use self::{hub::Hub, store::Store, token::Tokens};
-use crate::wiring::Wiring;
+use crate::{config::ServeConfig, wiring::Wiring};
 
 /// The wake-up that follows a commit of new items.
 const TOPIC: &str = "inbox";
@@ -27,7 +27,7 @@ const GAUGES: &str = "
         ('notifications_unnumbered_seconds', 'Age of the oldest notification that waits for its seq',
             coalesce(extract(epoch FROM weir.now() - b.oldest), 0))) g (name, help, value)";
 
-pub async fn install(wiring: &mut Wiring) -> anyhow::Result<()> {
+pub async fn install(wiring: &mut Wiring, config: &ServeConfig) -> anyhow::Result<()> {
     let postgres = wiring.stores.postgres.clone();
     let (store, tokens, hub) = (Store::start(wiring), Tokens::load(&postgres).await?, Hub::start(wiring));
     store.routes(&mut wiring.api);
@@ -37,5 +37,6 @@ pub async fn install(wiring: &mut Wiring) -> anyhow::Result<()> {
     wiring.intakes.push(store.intake());
     wiring.gauges.push(GAUGES);
     wiring.tasks.every_sql(&postgres, Duration::from_secs(10), "SELECT weir.prune_notifications()");
-    webhooks::install(wiring)
+    webhooks::install(wiring, config);
+    Ok(())
 }

@@ -15,7 +15,7 @@ mod routes;
 
 pub use self::events::{Event, Recorder};
 use self::reads::Reader;
-use crate::{config, http::AddressLimit, wiring::Wiring};
+use crate::{config::ServeConfig, http::AddressLimit, wiring::Wiring};
 
 const PUBLISHING_GAUGES: &str = "
     SELECT g.name, g.help, jsonb_build_object('board', board, 'kind', kind) AS labels, g.value::float8 AS value
@@ -32,11 +32,11 @@ const LIVE_GAUGES: &str = "
             (SELECT max(waiting) FROM weir.live_days()),
             (SELECT now() - min(created_at) FROM weir.unfolded_events))), 0)::float8 AS value";
 
-pub fn install(wiring: &mut Wiring) -> anyhow::Result<()> {
+pub fn install(wiring: &mut Wiring, config: &ServeConfig) {
     let stores = wiring.stores.clone();
     let (recorder, publisher) =
         (Recorder::new(&stores.postgres, &wiring.listener), publish::Publisher::new(&stores.postgres, &wiring.tasks));
-    let per_minute = config::parsed::<std::num::NonZeroU32>("WEIR_RANKINGS_PER_MINUTE")?.map_or(6000, u32::from);
+    let per_minute = config.keyless_rankings_per_minute;
     let keyless = AddressLimit::new(per_minute, per_minute.div_ceil(10));
 
     boards::routes(&mut wiring.api, &stores.postgres);
@@ -48,5 +48,4 @@ pub fn install(wiring: &mut Wiring) -> anyhow::Result<()> {
     wiring.checks.push(audit::check(stores));
     wiring.intakes.push(recorder.intake());
     wiring.gauges.extend([PUBLISHING_GAUGES, LIVE_GAUGES]);
-    Ok(())
 }

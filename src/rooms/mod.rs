@@ -25,7 +25,7 @@ use aws_lc_rs::{
 };
 
 use self::{heartbeats::Heartbeats, join::Joins, limit::TicketLimit, pass::Passes, poll::Polls, ticket::Tokens};
-use crate::{store::Stores, wiring::Wiring};
+use crate::{config::ServeConfig, store::Stores, wiring::Wiring};
 
 const GAUGES: &str = "
     SELECT g.name, g.help, jsonb_build_object('room', s.room) AS labels, g.value::double precision AS value
@@ -38,9 +38,9 @@ const GAUGES: &str = "
         ('room_sweep_postponed', '1 while absentees are kept because heartbeats were lost', (s.sweep_postponed IS NOT NULL)::integer)
     ) g (name, help, value)";
 
-pub async fn install(wiring: &mut Wiring) -> anyhow::Result<()> {
+pub async fn install(wiring: &mut Wiring, config: &ServeConfig) -> anyhow::Result<()> {
     let rooms = Rooms::new(&wiring.stores).await?;
-    routes::install(&mut wiring.api, &rooms)?;
+    routes::install(&mut wiring.api, &rooms, config.public_joins_per_minute);
     rooms.start(&wiring.tasks);
     wiring.checks.push(audit::check(&wiring.stores));
     wiring.gauges.push(GAUGES);

@@ -69,3 +69,15 @@ async fn the_doctor_reports_lost_notifications_a_foreign_schema_and_dead_stores(
     assert_eq!(dead.code, Some(1));
     assert_mentions(&dead.stdout, &["FAIL  Postgres", "FAIL  Redis", "FAIL  Stream Redis", "Failures: 3."]);
 }
+
+#[tokio::test]
+async fn the_doctor_refuses_the_settings_that_would_stop_a_process() {
+    let stack = Stack::start().await;
+    for setting in
+        [("WEIR_WEBHOOK_ALLOW", "lan"), ("WEIR_PUBLIC_JOINS_PER_MINUTE", "many"), ("WEIR_RANKINGS_PER_MINUTE", "0")]
+    {
+        let ran = run_with(&stack, "doctor", &[setting]).await;
+        assert_eq!(ran.code, Some(1), "{ran:?}");
+        assert_mentions(&ran.stderr, &[setting.0]);
+    }
+}

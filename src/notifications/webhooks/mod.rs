@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use self::{caller::Caller, dispatch::Dispatcher, guard::Guard};
 use super::TOPIC;
-use crate::{config, wiring::Wiring};
+use crate::{config::ServeConfig, wiring::Wiring};
 
 const GAUGES: &str = "
     SELECT g.name, g.help, jsonb_build_object('webhook', w.name) || g.labels::jsonb AS labels, g.value::float8
@@ -27,11 +27,10 @@ const GAUGES: &str = "
     ) g (name, help, labels, value)
     ORDER BY g.name";
 
-pub fn install(wiring: &mut Wiring) -> anyhow::Result<()> {
-    let (postgres, guard) = (&wiring.stores.postgres, Guard::new(config::networks("WEIR_WEBHOOK_ALLOW")?));
+pub fn install(wiring: &mut Wiring, config: &ServeConfig) {
+    let (postgres, guard) = (&wiring.stores.postgres, Guard::new(config.webhook_allow.clone()));
     routes::routes(&mut wiring.api, postgres, &guard);
     wiring.tasks.spawn(Dispatcher::new(postgres, Caller::new(guard)).run(wiring.listener.subscribe(TOPIC)));
     wiring.tasks.every_sql(postgres, Duration::from_secs(10), "SELECT weir.prune_endpoints()");
     wiring.gauges.push(GAUGES);
-    Ok(())
 }

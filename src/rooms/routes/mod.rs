@@ -12,10 +12,10 @@ use serde::Deserialize;
 use super::Rooms;
 use crate::http::Api;
 
-pub fn install(api: &mut Api, rooms: &Rooms) -> anyhow::Result<()> {
+pub fn install(api: &mut Api, rooms: &Rooms, public_joins_per_minute: u32) {
     settings::routes(api, &rooms.0.stores.postgres);
     tickets::routes(api, rooms);
-    page::routes(api, rooms)
+    page::routes(api, rooms, public_joins_per_minute);
 }
 
 /// Links and proxies add parameters of their own, which must not turn a visitor away.

@@ -16,7 +16,6 @@ use super::{
     wording::{self, View},
 };
 use crate::{
-    config,
     error::{Error, Result},
     http::{Access, AddressLimit, Api, Call, Form},
     lane::Batcher,
@@ -44,8 +43,7 @@ struct Host {
     joins: Arc<AddressLimit>,
 }
 
-pub fn routes(api: &mut Api, rooms: &Rooms) -> anyhow::Result<()> {
-    let per_minute = config::parsed("WEIR_PUBLIC_JOINS_PER_MINUTE")?.unwrap_or(120);
+pub fn routes(api: &mut Api, rooms: &Rooms, joins_per_minute: u32) {
     let postgres = rooms.0.stores.postgres.clone();
     let settings = Batcher::new(MAX_BATCH_VISITS, move |room: Name, visits: Vec<()>| {
         let postgres = postgres.clone();
@@ -55,10 +53,10 @@ pub fn routes(api: &mut Api, rooms: &Rooms) -> anyhow::Result<()> {
             Ok(vec![found; visits.len()])
         }
     });
-    let host = Host { rooms: rooms.clone(), settings, joins: Arc::new(AddressLimit::new(per_minute, per_minute)) };
+    let joins = Arc::new(AddressLimit::new(joins_per_minute, joins_per_minute));
+    let host = Host { rooms: rooms.clone(), settings, joins };
     api.route("GET /wait/{room}", Access::Open, &host, show, "Show a public room's waiting page");
     api.route("POST /wait/{room}", Access::Open, &host, submit, "Join or leave from the waiting page's form");
-    Ok(())
 }
 
 #[derive(Deserialize)]
