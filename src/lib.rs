@@ -32,4 +32,5 @@ pub mod json;
 pub mod store;
 pub mod tasks;
 pub mod telemetry;
+pub mod text;
 pub mod value;

@@ -9,11 +9,12 @@ use tokio::{sync::oneshot, time::timeout};
 
 use super::{
     actions,
-    response::{self, explain, own_page},
+    response::{explain, own_page},
     visit::Visit,
 };
 use crate::{
     error::{Error, Result},
+    http::refusing,
     telemetry,
 };
 
@@ -54,7 +55,9 @@ impl Action {
         let (work, (reply, answer)) = (self.execute(visit.clone(), name.to_owned()), oneshot::channel());
         tokio::spawn(async move {
             // Once the request has gone, nothing else can log the cause.
-            if let Err(Err(error)) = reply.send(work.await) && error.status() >= 500 {
+            if let Err(Err(error)) = reply.send(work.await)
+                && error.status() >= 500
+            {
                 telemetry::report("finishing an action", &error);
             }
         });
@@ -129,10 +132,7 @@ pub async fn perform(visit: Visit) -> Result<Response> {
         Err(error) if error.is_transient() => {
             telemetry::report("serving the dashboard", &error);
             let warning = &format!("{} It may or may not have been done. Trying again is safe.", explain(&error));
-            Ok(response::refusing(
-                v.page("Try again", &Confirm { v, summary, warning, button: "Try again", back })?,
-                &error,
-            ))
+            Ok(refusing(v.page("Try again", &Confirm { v, summary, warning, button: "Try again", back })?, &error))
         }
         Err(error) if error.status() >= 500 => Err(error),
         Err(error) => v.announce(back, false, &format!("Not done: {summary}. {}", explain(&error))),

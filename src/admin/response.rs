@@ -10,7 +10,10 @@ use poem::{
 use sha2::{Digest, Sha256};
 
 use super::{Admin, Request, sampler::Vitals, session::LIFETIME, visit::Visit};
-use crate::error::{Error, Result, code};
+use crate::{
+    error::{Error, Result, code},
+    http::{headers, refusing},
+};
 
 const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; connect-src 'self'; \
                       form-action 'self'; frame-ancestors 'none'; base-uri 'none'";
@@ -69,13 +72,6 @@ pub fn redirect(path: &str) -> Response {
 pub fn own_page(path: &str) -> &str {
     let inside = path.strip_prefix("/admin").is_some_and(|rest| rest.starts_with(['/', '?']));
     if inside && path.bytes().all(|byte| byte.is_ascii_graphic()) { path } else { "/admin" }
-}
-
-/// Gives a page the status of an error.
-pub fn refusing(mut page: Response, error: &Error) -> Response {
-    page.set_status(StatusCode::from_u16(error.status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR));
-    page.headers_mut().extend(error.retry_after_seconds().map(|seconds| (header::RETRY_AFTER, seconds.into())));
-    page
 }
 
 /// An error's detail as a sentence, with advice for a person where the API's is for a program.
@@ -143,10 +139,7 @@ impl Cookie {
     pub const NOTICE: Self = Self { name: "weir-admin-notice", seconds: 60 };
 
     pub fn read<'a>(&self, request: &'a Request) -> Option<&'a str> {
-        // Other applications on the same host may have set cookies that are not ASCII.
-        let headers = request.request.headers().get_all(header::COOKIE).iter();
-        let mut pairs = headers.flat_map(|list| list.as_bytes().split(|&byte| byte == b';'));
-        pairs.find_map(|pair| str::from_utf8(pair).ok()?.trim().strip_prefix(self.name)?.strip_prefix('='))
+        headers::cookie(&request.request, self.name)
     }
 
     pub fn set(&self, mut response: Response, value: &str, secure: bool) -> Response {

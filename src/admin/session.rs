@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    http::Scope,
+    http::{Scope, headers::is_https},
     store::Postgres,
     telemetry,
     value::{Time, random_hex},
@@ -104,7 +104,7 @@ pub async fn admit(admin: &Admin, request: &Request) -> Result<Option<Visit>> {
         admin: admin.clone(),
         key: key.name.clone(),
         address: request.address(),
-        secure: is_https(request),
+        secure: is_https(&request.request),
         token: admin.seal.close(Purpose::Form, &pass.id)?,
         notice: notice.and_then(|cookie| admin.seal.open(Purpose::Notice, cookie)),
         here: request.request.uri().to_string(),
@@ -136,10 +136,4 @@ pub fn require_own_origin(request: &Request) -> Result<()> {
         }),
     };
     if own { Ok(()) } else { Err(Error::new(403, "cross_origin", "the dashboard answers only its own pages")) }
-}
-
-pub fn is_https(request: &Request) -> bool {
-    ["x-forwarded-proto", "origin"]
-        .iter()
-        .any(|name| request.header(name).is_some_and(|value| value.starts_with("https")))
 }

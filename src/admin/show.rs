@@ -3,8 +3,9 @@
 use std::fmt::{self, Display, Formatter};
 
 use askama::filters::HtmlSafe;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
 use serde::Deserialize;
+
+use crate::text::{encoded, grouped};
 
 /// A whole number, shown with its digits grouped.
 #[derive(Clone, Copy, Default, PartialEq, PartialOrd, Deserialize)]
@@ -27,16 +28,8 @@ impl Count {
 
 impl Display for Count {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.write_str(&grouped(&self.0.to_string()))
+        f.write_str(&grouped(self.0))
     }
-}
-
-/// Groups the whole part of a decimal.
-pub fn grouped(decimal: &str) -> String {
-    let (start, end) = (usize::from(decimal.starts_with('-')), decimal.find('.').unwrap_or(decimal.len()));
-    let mut text = decimal.to_owned();
-    (start + 1..end).rev().skip(2).step_by(3).for_each(|place| text.insert(place, ','));
-    text
 }
 
 /// An amount in a line's own unit, shown short, with the exact figure as its tooltip.
@@ -128,11 +121,6 @@ impl Display for Meter {
 }
 
 impl HtmlSafe for Meter {}
-
-pub fn encoded(text: &str) -> PercentEncode<'_> {
-    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-    utf8_percent_encode(text, RESERVED)
-}
 
 /// A URL within the dashboard, whose parts may be any text.
 #[derive(Clone)]

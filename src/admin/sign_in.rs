@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    http::{Scope, digest_of},
+    http::{Scope, digest_of, headers::is_https, refusing},
     store::Postgres,
     value::random_hex,
 };
@@ -81,7 +81,7 @@ async fn enter(admin: &Admin, request: &Request, digest: [u8; 32], next: &str) -
     let session = admin.seal.close(Purpose::Session, &Pass::issue(&admin.postgres, digest).await?)?;
     let log = "SELECT weir.log_action($1, $2, 'sign-in', 'Sign in', true, NULL)";
     admin.postgres.execute(log, &[&key.name, &request.address()]).await?;
-    Ok(Cookie::SESSION.set(response::redirect(next), &session, session::is_https(request)))
+    Ok(Cookie::SESSION.set(response::redirect(next), &session, is_https(&request.request)))
 }
 
 /// The form's token is tied to a cookie, so that no other site can sign a browser in with a key of its choosing.
@@ -91,6 +91,6 @@ fn ask(admin: &Admin, request: &Request, next: &str, refusal: Option<Error>) -> 
     let token = admin.seal.close(Purpose::Form, &browser)?;
     let page =
         response::html(StatusCode::OK, &SignIn { token, next, refusal: refusal.as_ref().map(response::explain) })?;
-    let page = Cookie::BROWSER.set(page, &browser, session::is_https(request));
-    Ok(refusal.iter().fold(page, response::refusing))
+    let page = Cookie::BROWSER.set(page, &browser, is_https(&request.request));
+    Ok(refusal.iter().fold(page, refusing))
 }

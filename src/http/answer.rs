@@ -151,15 +151,17 @@ impl<T> Page<T> {
     }
 }
 
+/// Gives an answer, such as a page, an error's status and its `Retry-After`.
+pub fn refusing(mut response: Response, error: &Error) -> Response {
+    response.set_status(StatusCode::from_u16(error.status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR));
+    response.headers_mut().extend(error.retry_after_seconds().map(|seconds| (header::RETRY_AFTER, seconds.into())));
+    response
+}
+
 pub fn problem_response(error: &Error) -> Response {
-    let mut response = Response::builder()
-        .status(StatusCode::from_u16(error.status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR))
-        .content_type("application/problem+json");
-    if let Some(seconds) = error.retry_after_seconds() {
-        response = response.header(header::RETRY_AFTER, seconds);
-    }
+    let mut response = Response::builder().content_type("application/problem+json");
     if error.status() == 401 {
         response = response.header(header::WWW_AUTHENTICATE, "Bearer");
     }
-    response.body(serde_json::to_vec(&error.problem()).unwrap_or_default())
+    refusing(response.body(serde_json::to_vec(&error.problem()).unwrap_or_default()), error)
 }

@@ -12,6 +12,7 @@ use parking_lot::RwLock;
 use sha2::{Digest, Sha256};
 use tokio::{sync::Mutex, time::timeout};
 
+use super::headers::bearer;
 use crate::{
     error::{Error, Result},
     store::{Postgres, Wakeups},
@@ -75,12 +76,10 @@ impl Keys {
 
     /// Checks an `Authorization` header against scopes, any of which will do, and against the key's rate.
     pub async fn authorize(&self, header: Option<&str>, scopes: &[Scope]) -> Result<Arc<Key>> {
-        let bearer =
-            header.and_then(|header| header.split_once(' ')).filter(|(kind, _)| kind.eq_ignore_ascii_case("bearer"));
-        let Some((_, secret)) = bearer else {
+        let Some(secret) = header.and_then(bearer) else {
             return Err(Error::new(401, "unauthorized", "send a key in the header Authorization: Bearer KEY"));
         };
-        let Some(key) = self.find(&digest_of(secret.trim())).await? else {
+        let Some(key) = self.find(&digest_of(secret)).await? else {
             return Err(Error::new(401, "unauthorized", "this key is unknown or revoked"));
         };
         if !scopes.iter().any(|&scope| key.allows(scope)) {

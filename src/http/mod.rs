@@ -7,6 +7,7 @@ mod address;
 mod answer;
 mod api;
 mod call;
+pub mod headers;
 mod keys;
 mod observe;
 mod openapi;
@@ -15,7 +16,7 @@ mod server;
 mod watched;
 
 pub use address::AddressLimit;
-pub use answer::{Answer, Page, Raw, Tagged, problem_response};
+pub use answer::{Answer, Page, Raw, Tagged, problem_response, refusing};
 pub use api::{Access, Api, Operation};
 pub use call::{Batch, Body, Call, Form, Json, NoQuery, PageQuery, cursor, cursor_pair};
 pub use keys::{Key, Keys, Scope, digest_of};

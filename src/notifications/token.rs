@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     error::{Error, Result},
-    http::{Access, Api, Call, Json},
+    http::{Access, Api, Call, Json, headers},
     store::Postgres,
     value::{Bounded, Name, Time},
 };
@@ -60,8 +60,7 @@ impl Tokens {
 
     /// Checks the token in a query, or else the one in the `Authorization` header.
     pub fn verify<B, Q>(&self, call: &Call<B, Q>, in_query: Option<&str>) -> Result<Claims> {
-        let header = call.header("authorization").and_then(|header| header.split_once(' '));
-        let bearer = header.filter(|(kind, _)| kind.eq_ignore_ascii_case("bearer")).map(|(_, token)| token.trim());
+        let bearer = call.header("authorization").and_then(headers::bearer);
         let (_, key, validation) = &*self.0;
         match jsonwebtoken::decode::<Claims>(in_query.or(bearer).unwrap_or_default(), key, validation) {
             Ok(token) if token.claims.time_left().is_zero() => {

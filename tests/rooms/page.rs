@@ -211,3 +211,16 @@ async fn any_name_works_joins_are_limited_by_address_and_an_outage_shows_a_page_
     let outage = page(&strict, "GET", &path, &held).await;
     assert!(outage.status == 503 && outage.text.contains(r#"http-equiv="refresh""#), "{outage:?}");
 }
+
+#[tokio::test]
+async fn the_cookie_is_secure_if_the_browser_used_https_whatever_the_proxies_behind_did() {
+    let scene = Scene::start(json!({"capacity": 0, "public": true})).await;
+    for (header, secure) in [
+        (("x-forwarded-proto", "https, http"), true),
+        (("origin", "https://shop.example"), true),
+        (("x-forwarded-proto", "http, https"), false),
+    ] {
+        let joined = page(&scene.second, "POST", "/wait/shop", &[header]).await;
+        assert_eq!((joined.status, joined.header("set-cookie").ends_with("; Secure")), (303, secure), "{header:?}");
+    }
+}

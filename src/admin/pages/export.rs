@@ -7,9 +7,10 @@ use poem::{Body, Response, http::header};
 use serde::Deserialize;
 
 use crate::{
-    admin::{response, show::encoded, visit::Visit},
+    admin::{response, visit::Visit},
     error::{Error, Result},
     telemetry,
+    text::encoded,
 };
 
 const PAGE_ROWS: i64 = 2000;

@@ -18,11 +18,12 @@ use crate::{
         chart::Chart,
         fields::Fields,
         reader::cut,
-        response::{self, explain},
+        response::explain,
         show::{Link, Meter, Units},
         visit::Visit,
     },
     error::{Error, Result},
+    http::refusing,
     value::{Time, random_hex},
 };
 
@@ -142,7 +143,7 @@ pub async fn save_policy(visit: Visit) -> Result<Response> {
             true,
             "Done: the policy is saved, and in force.",
         ),
-        Err(error) => Ok(response::refusing(show(&visit, "line", Some((draft, &error))).await?, &error)),
+        Err(error) => Ok(refusing(show(&visit, "line", Some((draft, &error))).await?, &error)),
     }
 }
 

@@ -8,10 +8,11 @@ use super::PAGE_ROWS;
 use crate::{
     admin::{
         reader::cut,
-        show::{Count, Link, Seconds, grouped},
+        show::{Count, Link, Seconds},
         visit::Visit,
     },
     error::Result,
+    text::grouped,
     value::Time,
 };
 

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    http::{Access, AddressLimit, Api, Call, Form},
+    http::{Access, AddressLimit, Api, Call, Form, refusing},
     lane::Batcher,
     rooms::{
         Rooms,
@@ -26,6 +26,7 @@ use crate::{
         ticket::Ticket,
     },
     telemetry,
+    text::encoded,
     value::{Name, Time, random_hex},
 };
 
@@ -98,13 +99,13 @@ impl Host {
                 (Stage::Ended { reason, .. }, _) => wording::ended(&outlook, reason),
             },
         };
-        render(Response::builder(), &view)
+        render(&view)
     }
 
     async fn submit(&self, call: &Call<Form<Submitted>, AnyQuery>) -> Result<Response> {
         let name = call.path("room")?;
         self.public_room(&name).await?;
-        let back = redirect(&format!("/wait/{}", cookie::encoded(&name)));
+        let back = redirect(&format!("/wait/{}", encoded(&name)));
         // Another site's form comes without the cookie, and the answer would replace it with the back of the queue.
         if call.header("sec-fetch-site") == Some("cross-site") {
             return Ok(back.finish());
@@ -162,20 +163,16 @@ fn refusal(error: &Error) -> Result<Response> {
     if error.status() >= 500 {
         telemetry::report("serving the waiting page", error);
     }
-    let mut response = Response::builder().status(StatusCode::from_u16(error.status()).map_err(Error::internal)?);
-    if let Some(seconds) = error.retry_after_seconds() {
-        response = response.header(header::RETRY_AFTER, seconds);
-    }
-    render(response, &wording::refused(error))
+    Ok(refusing(render(&wording::refused(error))?, error))
 }
 
-fn render(response: ResponseBuilder, view: &View) -> Result<Response> {
+fn render(view: &View) -> Result<Response> {
     let nonce = &random_hex::<16>();
     let policy = format!(
         "default-src 'none'; style-src 'nonce-{nonce}'; script-src 'nonce-{nonce}'; connect-src 'self'; img-src data:; \
          base-uri 'none'; frame-ancestors 'none'"
     );
-    Ok(response
+    Ok(Response::builder()
         .content_type("text/html; charset=utf-8")
         .header(header::CACHE_CONTROL, "no-store")
         .header(header::CONTENT_SECURITY_POLICY, policy)

@@ -4,6 +4,7 @@ use super::settings::{Room, RoomState};
 use crate::{
     error::Error,
     rooms::status::{Outlook, Reason},
+    text::grouped,
     value::Time,
 };
 
@@ -119,10 +120,6 @@ pub fn refused(error: &Error) -> View {
         _ => ("There is no queue here", "Please check the address.", None),
     };
     View { kind: "refused", heading, message, refresh_ms, ..View::default() }
-}
-
-fn grouped(number: i64) -> String {
-    if number < 1000 { number.to_string() } else { format!("{},{:03}", grouped(number / 1000), number % 1000) }
 }
 
 /// Rounded, since it is an estimate, and so that a screen reader isn't told of a change at every poll.
