@@ -247,3 +247,18 @@ async fn bad_input_is_explained_and_never_a_500() {
         assert!(missing.status == 404 && missing.text.contains("nobody"), "{section}: {}", missing.text);
     }
 }
+
+#[tokio::test]
+async fn an_unknown_address_in_the_dashboard_is_answered_with_a_page() {
+    let (weir, _stack) = start().await;
+    let operator = Operator::sign_in(&weir).await;
+    for path in ["/admin/nope", "/admin/linesman", "/admin/nope/deeper", "/admin/lines/one/more"] {
+        let reply = operator.get(path).await;
+        assert_eq!((reply.status, reply.header("content-type")), (404, "text/html; charset=utf-8"), "{path}");
+        assert!(reply.text.contains("There is no such page."), "{path}: {}", reply.text);
+        assert_eq!(operator.client.get(path).await.status, 303);
+    }
+    for path in ["/admin", "/admin/", "/admin/lines", "/admin/assets/admin.css"] {
+        operator.page(path).await;
+    }
+}

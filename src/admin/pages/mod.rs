@@ -14,7 +14,16 @@ pub mod rankings;
 pub mod rooms;
 mod usage;
 
+use poem::Response;
+
+use super::visit::Visit;
+use crate::error::{Error, Result};
+
 /// Rows on a page of a list.
 const PAGE_ROWS: i64 = 25;
 /// Things that may run to millions are counted no further.
 const COUNT_LIMIT: i64 = 10_000;
+
+pub async fn unknown(_: Visit) -> Result<Response> {
+    Err(Error::new(404, "unknown_route", "there is no such page"))
+}
