@@ -73,7 +73,6 @@ impl App {
         tasks.spawn(Auditor { postgres: postgres.clone(), checks }.run(listener.subscribe("audit")));
         tasks.spawn(keys.keep_fresh(listener.subscribe("keys")));
         tasks.spawn(listener.run(postgres.clone()));
-        tasks.spawn(watch_health(stores.clone()));
         tasks.every_sql(postgres, Duration::from_secs(10), "SELECT weir.prune_outbox()");
         Ok(Self { stores, tasks, metering, api })
     }
@@ -102,13 +101,6 @@ pub fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
             _ = interrupt.recv() => {}
         }
     })
-}
-
-async fn watch_health(stores: Stores) {
-    loop {
-        stores.health().await;
-        tokio::time::sleep(Duration::from_secs(1)).await;
-    }
 }
 
 #[derive(Serialize, JsonSchema)]

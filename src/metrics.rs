@@ -21,7 +21,7 @@ use crate::{
     telemetry,
 };
 
-const PING_WITHIN: Duration = Duration::from_millis(1500);
+const INFO_WITHIN: Duration = Duration::from_millis(1500);
 /// For all the queries together. They run one after another, so a scrape takes one connection.
 const QUERIES_WITHIN: Duration = Duration::from_millis(2500);
 
@@ -44,7 +44,7 @@ impl Metrics {
     }
 
     async fn postgres_gauges(&self) -> Vec<Gauge> {
-        let up = self.postgres.within(PING_WITHIN).execute("SELECT 1", &[]).await.is_ok();
+        let up = self.postgres.ping().await.is_ok();
         let mut gauges = vec![Gauge::new("postgres_up", "1 if Postgres answered during this scrape", &[], up.into())];
         if !up {
             return gauges;
@@ -77,15 +77,13 @@ async fn scrape(metrics: Metrics, _: Call) -> Result<Response> {
 }
 
 async fn redis_gauges(role: &str, redis: &Redis) -> Vec<Gauge> {
-    let (started, labels) = (Instant::now(), [("redis", role)]);
-    let up = matches!(timeout(PING_WITHIN, redis.command::<()>(&redis::cmd("PING"))).await, Ok(Ok(())));
-    let mut gauges = vec![Gauge::new("redis_up", "1 if every primary answered this scrape's PING", &labels, up.into())];
-    if !up {
-        return gauges;
-    }
-    gauges.push(Gauge::new("redis_ping_seconds", "How long that PING took", &labels, started.elapsed().as_secs_f64()));
+    let (ping, labels) = (redis.ping().await, [("redis", role)]);
+    let mut gauges =
+        vec![Gauge::new("redis_up", "1 if every primary answered this scrape's PING", &labels, ping.is_ok().into())];
+    let Ok(took) = ping else { return gauges };
+    gauges.push(Gauge::new("redis_ping_seconds", "How long that PING took", &labels, took.as_secs_f64()));
     // An ACL may forbid INFO, which `weir doctor` points out.
-    for info in timeout(PING_WITHIN, redis.info("memory")).await.into_iter().flatten().flatten() {
+    for info in timeout(INFO_WITHIN, redis.info("memory")).await.into_iter().flatten().flatten() {
         for (name, help, field) in [
             ("redis_memory_used_bytes", "A primary's used_memory", "used_memory"),
             ("redis_memory_max_bytes", "A primary's maxmemory, or 0 if it has none", "maxmemory"),

@@ -1,19 +1,17 @@
 //! Watches the stores for the pages, and reports this process's share of the charts to Postgres every 5 s.
 //!
+//! Its ping each second is also what logs an outage, and the end of one, in a process without traffic.
 //! It reads the counters that `/metrics` shows, so the paths that count do nothing for it.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use super::show::{Count, Seconds};
 use crate::{
-    error::{Result, code},
-    store::{Params, Stores},
+    error::Result,
+    store::{Info, Params, Stores},
     telemetry,
     value::random_hex,
     wiring::Wiring,
@@ -26,7 +24,7 @@ const PROBE_EVERY: Duration = Duration::from_secs(1);
 pub struct Vitals {
     pub postgres: Probe,
     pub redis: Probe,
-    /// Redis's used and greatest bytes, where one server says. A limit of 0 is none.
+    /// The used and greatest bytes of the fullest Redis primary that has a limit.
     pub memory: Option<(i64, i64)>,
     pub redis_is_replica: bool,
 }
@@ -38,6 +36,10 @@ pub struct Probe {
 }
 
 impl Probe {
+    fn of(round_trip: Option<Duration>) -> Self {
+        Self { down: round_trip.is_none(), took: round_trip.map(|took| Seconds(took.as_secs_f64())) }
+    }
+
     fn worsen(&mut self, other: Self) {
         self.down |= other.down;
         self.took = self.took.into_iter().chain(other.took).max_by(|a, b| a.0.total_cmp(&b.0));
@@ -103,21 +105,15 @@ impl Sampler {
     }
 
     async fn probe(self) -> Result<bool> {
-        let (Stores { postgres, redis }, ping) = (&self.0.stores, redis::cmd("PING"));
-        let (postgres, pinged) = tokio::join!(timed(postgres.execute("SELECT 1", &[])), timed(redis.command(&ping)));
-        let mut vitals = Vitals { postgres, redis: pinged, ..Vitals::default() };
-        // A cluster answers for each of its nodes, and a managed server may refuse.
-        if !pinged.down
-            && let Ok(redis::Value::BulkString(info)) = redis.command(&redis::cmd("INFO")).await
-        {
-            let info = String::from_utf8_lossy(&info);
-            let field = |name: &str| info.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
-            let bytes = |name| field(name)?.parse().ok();
-            vitals.memory = bytes("used_memory").zip(bytes("maxmemory"));
-            vitals.redis_is_replica = field("role") == Some("slave");
-        }
+        let pings = self.0.stores.ping().await;
+        let (postgres, redis) = (Probe::of(pings.postgres), Probe::of(pings.redis));
+        // An ACL may forbid INFO.
+        let primaries =
+            if redis.down { Vec::new() } else { self.0.stores.redis.info("default").await.unwrap_or_default() };
+        let redis_is_replica = primaries.iter().any(|info| info.fields.get("role").is_some_and(|role| role == "slave"));
+        let vitals = Vitals { postgres, redis, memory: fullest(&primaries), redis_is_replica };
         *self.0.latest.lock() = vitals;
-        self.remember([postgres, pinged]);
+        self.remember([postgres, redis]);
         Ok(false)
     }
 
@@ -144,13 +140,13 @@ impl Sampler {
     }
 }
 
-/// A process whose own connections are all busy has learnt nothing about the store.
-async fn timed(call: impl Future<Output = Result<()>>) -> Probe {
-    let started = Instant::now();
-    match call.await {
-        Ok(()) => Probe { down: false, took: Some(Seconds(started.elapsed().as_secs_f64())) },
-        Err(error) => Probe { down: !error.is(code::OVERLOADED), took: None },
-    }
+fn fullest(primaries: &[Info]) -> Option<(i64, i64)> {
+    let memory = |info: &Info| {
+        let bytes = |name| info.fields.get(name)?.parse::<i64>().ok();
+        bytes("used_memory").zip(bytes("maxmemory")).filter(|&(_, limit)| limit > 0)
+    };
+    let share = |&(used, limit): &(i64, i64)| used as f64 / limit as f64;
+    primaries.iter().filter_map(memory).max_by(|a, b| share(a).total_cmp(&share(b)))
 }
 
 fn decisions() -> [f64; 3] {

@@ -24,27 +24,33 @@ pub struct Health {
     pub redis: Status,
 }
 
+/// The time of a round trip to each store, or `None` if it is down.
+pub struct RoundTrips {
+    pub postgres: Option<Duration>,
+    pub redis: Option<Duration>,
+}
+
 impl Stores {
     /// Asks both stores, and logs the start or the end of an outage.
-    pub async fn health(&self) -> Health {
-        let (patient, ping) = (self.postgres.within(Duration::from_secs(2)), redis::cmd("PING"));
-        let (postgres, redis) = tokio::join!(patient.execute("SELECT 1", &[]), self.redis.command(&ping));
-        Health {
-            postgres: status(postgres, code::POSTGRES_UNAVAILABLE, "Postgres answers again"),
-            redis: status(redis, code::REDIS_UNAVAILABLE, "Redis answers again"),
+    pub async fn ping(&self) -> RoundTrips {
+        let (postgres, redis) = tokio::join!(self.postgres.ping(), self.redis.ping());
+        RoundTrips {
+            postgres: logged(postgres, code::POSTGRES_UNAVAILABLE, "Postgres answers again"),
+            redis: logged(redis, code::REDIS_UNAVAILABLE, "Redis answers again"),
         }
+    }
+
+    pub async fn health(&self) -> Health {
+        let RoundTrips { postgres, redis } = self.ping().await;
+        let [postgres, redis] = [postgres, redis].map(|took| if took.is_some() { Status::Ok } else { Status::Down });
+        Health { postgres, redis }
     }
 }
 
-fn status(answer: Result<()>, outage: &str, recovery: &str) -> Status {
-    match answer {
-        Ok(()) => {
-            telemetry::report_recovery(outage, recovery);
-            Status::Ok
-        }
-        Err(error) => {
-            telemetry::report("checking health", &error);
-            Status::Down
-        }
+fn logged(ping: Result<Duration>, outage: &str, recovery: &str) -> Option<Duration> {
+    match &ping {
+        Ok(_) => telemetry::report_recovery(outage, recovery),
+        Err(error) => telemetry::report("checking health", error),
     }
+    ping.ok()
 }

@@ -5,14 +5,17 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::Context;
 use deadpool_postgres::{Manager, ManagerConfig, Object, Pool, PoolError, Runtime};
 use postgres_types::{FromSqlOwned, Json, ToSql};
 use serde::de::DeserializeOwned;
-use tokio::time::{sleep, timeout};
+use tokio::{
+    sync::Mutex,
+    time::{sleep, timeout},
+};
 use tokio_postgres::Row;
 
 use super::postgres_server::{CONNECT_TIMEOUT, Server, Session, explained};
@@ -20,6 +23,8 @@ use crate::{
     config::StoreConfig,
     error::{Error, Result},
 };
+
+const PING_WITHIN: Duration = Duration::from_secs(2);
 
 pub type Params<'a> = &'a [&'a (dyn ToSql + Sync)];
 
@@ -36,6 +41,10 @@ struct Shared {
     /// Turns have their own connections, so that slow reads can't starve them.
     turns: Pool,
     turns_are_over: AtomicBool,
+    /// One connection that only pings use, so that a busy process is not taken for a dead server.
+    pings: Pool,
+    /// When the latest ping ended, and how.
+    pinged: Mutex<Option<(Instant, Result<Duration>)>>,
 }
 
 impl Postgres {
@@ -52,10 +61,17 @@ impl Postgres {
                 Pool::builder(manager).wait_timeout(Some(CONNECT_TIMEOUT)).create_timeout(Some(CONNECT_TIMEOUT));
             timeouts.max_size(size).runtime(Runtime::Tokio1).build()
         };
-        // The listener takes one connection. weir.end_overdue_turns finds turns by their name.
-        let both = config.postgres_connections - 1;
-        let (general, turns) = (pool("weir", both.div_ceil(2))?, pool("weir turn", both / 2)?);
-        let shared = Shared { pooled, direct, general, turns, turns_are_over: AtomicBool::new(false) };
+        // The listener and pings take one connection each. weir.end_overdue_turns finds turns by their name.
+        let both = config.postgres_connections - 2;
+        let shared = Shared {
+            general: pool("weir", both.div_ceil(2))?,
+            turns: pool("weir turn", both / 2)?,
+            turns_are_over: AtomicBool::new(false),
+            pings: pool("weir ping", 1)?,
+            pinged: Mutex::default(),
+            pooled,
+            direct,
+        };
         Ok(Self { shared: Arc::new(shared), deadline: Duration::from_millis(4400) })
     }
 
@@ -95,6 +111,25 @@ impl Postgres {
 
     pub async fn execute(&self, sql: &str, params: Params<'_>) -> Result<()> {
         self.query(sql, params).await.map(drop)
+    }
+
+    /// The time of a round trip, if Postgres answers. Concurrent callers share one, so none waits in a queue.
+    pub async fn ping(&self) -> Result<Duration> {
+        let asked_at = Instant::now();
+        let mut pinged = self.shared.pinged.lock().await;
+        if let Some((_, outcome)) = pinged.as_ref().filter(|(ended_at, _)| *ended_at > asked_at) {
+            return outcome.clone();
+        }
+        let round_trip = async {
+            let (mut connection, started) = (self.take(&self.shared.pings).await?, Instant::now());
+            connection.client().batch_execute("SELECT 1").await?;
+            connection.mark_idle();
+            Ok(started.elapsed())
+        };
+        let outcome = timeout(PING_WITHIN, round_trip).await;
+        let outcome = outcome.unwrap_or_else(|_| Err(Error::postgres_unavailable("no answer within 2 s")));
+        *pinged = Some((Instant::now(), outcome.clone()));
+        outcome
     }
 
     /// A connection for a transaction. The caller sets its own deadlines.

@@ -2,7 +2,11 @@
 //!
 //! Callers can't tell one server from a cluster or from Sentinel. Only a cluster's client ever re-sends a command.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use redis::{Cmd, FromRedisValue, RedisError, RedisResult};
 use tokio::{sync::Mutex, time::timeout};
@@ -61,6 +65,13 @@ impl Redis {
 
     pub async fn command<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
         Ok(self.send(|link| link.query(command)).await??)
+    }
+
+    /// The time of a round trip, if every primary answers.
+    pub async fn ping(&self) -> Result<Duration> {
+        let started = Instant::now();
+        let answer = timeout(TIMEOUT, self.command::<()>(&redis::cmd("PING"))).await;
+        answer.map_err(|_| Error::redis_unavailable("no answer in 1.5 s"))?.map(|()| started.elapsed())
     }
 
     /// A section of INFO, from every primary.

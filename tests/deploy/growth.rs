@@ -13,6 +13,7 @@ use weir::{
 
 use super::{assert_mentions, run_with};
 use crate::{
+    admin::operator::Operator,
     chaos::withstand,
     support::{Client, Process, Stack, eventually},
 };
@@ -61,21 +62,38 @@ async fn a_rolling_restart_loses_no_answer() {
     .await;
 }
 
+async fn start_cluster(stack: &Stack) -> [PrivateRedis; 3] {
+    let buses = [(); 3].map(|()| free_port().unwrap());
+    let nodes = buses.map(|bus| start_redis(stack, &["cluster-enabled yes", &format!("cluster-port {bus}")]));
+    let ports = nodes.each_ref().map(|node| node.port);
+    for (place, slots) in [(0, 5460), (5461, 10922), (10923, 16383)].into_iter().enumerate() {
+        ask::<()>(stack, ports[place], "CLUSTER", ("ADDSLOTSRANGE", slots));
+        ask::<()>(stack, ports[place], "CLUSTER", ("SET-CONFIG-EPOCH", place + 1));
+    }
+    for place in 1..3 {
+        ask::<()>(stack, ports[0], "CLUSTER", ("MEET", "127.0.0.1", ports[place], buses[place]));
+    }
+    let formed = |&port: &u16| ask::<String>(stack, port, "CLUSTER", "INFO").contains("cluster_state:ok");
+    eventually("the cluster forms", async || ports.iter().all(formed)).await;
+    nodes
+}
+
+#[tokio::test]
+async fn the_dashboard_warns_of_a_clusters_fullest_node() {
+    let stack = Stack::start().await;
+    let nodes = start_cluster(&stack).await;
+    let weir = stack.serve_with(&[("REDIS_URL", &stack.redis_url_at(nodes[0].port))]).await;
+    let operator = Operator::sign_in(&weir).await;
+    ask::<()>(&stack, nodes[0].port, "CONFIG", ("SET", "maxmemory", "1gb"));
+    ask::<()>(&stack, nodes[1].port, "CONFIG", ("SET", "maxmemory", "1"));
+    eventually("the dashboard warns", async || operator.page("/admin").await.contains("of its memory")).await;
+}
+
 #[tokio::test]
 async fn resharding_a_cluster_and_adding_lanes_loses_no_answer() {
     let stack = Stack::start().await;
-    let buses = [(); 3].map(|()| free_port().unwrap());
-    let nodes = buses.map(|bus| start_redis(&stack, &["cluster-enabled yes", &format!("cluster-port {bus}")]));
+    let nodes = start_cluster(&stack).await;
     let ports = nodes.each_ref().map(|node| node.port);
-    for (place, slots) in [(0, 5460), (5461, 10922), (10923, 16383)].into_iter().enumerate() {
-        ask::<()>(&stack, ports[place], "CLUSTER", ("ADDSLOTSRANGE", slots));
-        ask::<()>(&stack, ports[place], "CLUSTER", ("SET-CONFIG-EPOCH", place + 1));
-    }
-    for place in 1..3 {
-        ask::<()>(&stack, ports[0], "CLUSTER", ("MEET", "127.0.0.1", ports[place], buses[place]));
-    }
-    let formed = |&port: &u16| ask::<String>(&stack, port, "CLUSTER", "INFO").contains("cluster_state:ok");
-    eventually("the cluster forms", async || ports.iter().all(formed)).await;
 
     // Nothing listens at the first seed.
     let url = format!("{},127.0.0.1:{}", stack.redis_url_at(free_port().unwrap()), ports[1]);

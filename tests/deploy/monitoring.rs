@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, fs, process::Command};
 
+use futures_util::future::join_all;
 use serde_json::{Value, json};
 
 use super::{assert_mentions, project_file, restore::fill};
@@ -136,4 +137,24 @@ async fn logs_are_json_with_request_ids_and_even_at_trace_hold_no_secret() {
     for secret in ["private-", &stack.secrets.key, &stack.secrets.password] {
         assert!(!log.contains(secret), "{secret} is in:\n{log}");
     }
+}
+
+#[tokio::test]
+async fn a_process_whose_connections_are_all_busy_does_not_call_postgres_down() {
+    let stack = Stack::start().await;
+    let weir = stack.serve_with(&[("WEIR_POSTGRES_CONNECTIONS", "5")]).await;
+    let blocker = stack.connect().await;
+    blocker.batch_execute("BEGIN; LOCK weir.pools").await.unwrap();
+    let keep_waiting = join_all((0..8).map(|_| weir.get("/v1/lines/any")));
+    let meanwhile = async {
+        let waiting =
+            "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'weir' AND wait_event_type = 'Lock'";
+        stack.until(&format!("({waiting}) >= 2")).await;
+        for ready in join_all((0..20).map(|_| weir.try_send("GET", "/readyz", None))).await {
+            assert_eq!(ready.unwrap().ok(), json!({"postgres": "ok", "redis": "ok"}));
+        }
+        assert_mentions(&weir.get("/metrics").await.text, &["weir_postgres_up 1\n"]);
+        drop(blocker);
+    };
+    tokio::join!(keep_waiting, meanwhile);
 }

@@ -99,7 +99,7 @@ fn of_redis(visit: &Visit) -> Vec<Concern> {
     if vitals.redis_is_replica {
         concerns.push(outbox("Redis is a replica", "It takes no writes. Point REDIS_URL at the primary.").grave());
     }
-    if let Some((used, limit)) = vitals.memory.filter(|&(used, limit)| limit > 0 && used >= limit / 10 * 9) {
+    if let Some((used, limit)) = vitals.memory.filter(|&(used, limit)| used >= limit / 10 * 9) {
         let headline = format!("Redis has used {:.0}% of its memory", 100.0 * used as f64 / limit as f64);
         let concern = outbox(&headline, "Once it is full, decisions are refused with 503. Raise maxmemory.");
         concerns.push(Concern { grave: used >= limit, ..concern });
