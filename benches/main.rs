@@ -8,6 +8,7 @@ mod interfaces;
 mod metering;
 mod notifications;
 mod outbox;
+mod overload;
 mod rankings;
 mod rooms;
 mod scale;
@@ -24,6 +25,7 @@ const SUITES: &[(&str, Suite)] = &[
     ("metering", |bench| metering::standard(bench).boxed_local()),
     ("interfaces", |bench| interfaces::run(bench).boxed_local()),
     ("stress", |bench| scale::stress(bench).boxed_local()),
+    ("overload", |bench| overload::run(bench).boxed_local()),
     ("lines", |bench| scale::many_lines(bench).boxed_local()),
     ("ledger", |bench| scale::long_ledger(bench).boxed_local()),
     ("outbox", |bench| outbox::run(bench).boxed_local()),

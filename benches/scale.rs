@@ -1,4 +1,4 @@
-//! Metering away from the standard load: skewed, cold, overloaded, and at ten times the size or more.
+//! Metering away from the standard load: skewed, cold, and at ten times the size or more.
 
 use std::{cell::Cell, fmt::Write, time::Instant};
 
@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::{
     bench::{Bench, timed},
-    metering::{BATCH, LINES, SINGLE, decide, warm_process},
+    metering::{BATCH, LINES, SINGLE, decide, warm, warm_process},
     support::Process,
 };
 
@@ -65,20 +65,9 @@ pub async fn stress(bench: &Bench) {
         .figure("Redis bytes an active line, with its family's share", warm_bytes.saturating_sub(used_bytes()) / LINES);
     compare(bench, &process, "straight after a flush", standard, &[&lines], || bench.redis(&["FLUSHALL"])).await;
 
-    // Each connection pauses for a second on average, so there are as many as the calls a second to offer, and some
-    // more for those that are being served.
-    let calls = standard[1] / f64::from(BATCH.requests_a_call);
-    let load = bench.wrk(&process, "usage", (calls * 7.0) as u32, &["500", &lines, "1000"]).await;
-    let (offered, served) = (load.answers as f64 / load.seconds / calls, load.per_second() / calls * 100.0);
-    bench.figure(
-        "overload",
-        format_args!("{offered:.1} times the batched rate offered, {served:.0}% of it served; {}", load.latency()),
-    );
-    bench.memory(&process);
-    decide(bench, &process, "straight after the overload, batched", BATCH, &[&lines]).await;
-
     bench.sql(&format!("SELECT weir.put_family('all', 1e15); SELECT count(weir.put_line('line-' || n, 0, 'all')) FROM generate_series(0, {LINES} - 1) n")).await;
     bench.outbox_drained().await;
+    warm(&process, "moved").await;
     compare(bench, &process, "all on one family", standard, &[&lines], || ()).await;
 }
 

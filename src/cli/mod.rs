@@ -3,10 +3,11 @@
 mod doctor;
 mod key;
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{path::PathBuf, process::ExitCode, thread::available_parallelism};
 
 use anyhow::Result;
 use clap::Parser;
+use tokio::runtime::{Builder, Runtime};
 
 use crate::{
     app::{App, stop_signal},
@@ -54,7 +55,7 @@ pub fn main() -> ExitCode {
     let serves = matches!(command, Command::Serve);
     telemetry::start_logging(serves);
     let run = || {
-        let runtime = tokio::runtime::Runtime::new()?;
+        let runtime = runtime()?;
         let ended = runtime.block_on(run(command));
         // An import that has failed may still be blocked on standard input.
         runtime.shutdown_background();
@@ -68,6 +69,17 @@ pub fn main() -> ExitCode {
         }
         ExitCode::FAILURE
     })
+}
+
+fn runtime() -> Result<Runtime> {
+    // The stores do most of the work, often on the same cores, and an idle thread that is woken costs more than it does.
+    let half = available_parallelism()?.get().div_ceil(2);
+    let mut builder = Builder::new_multi_thread();
+    if variable("TOKIO_WORKER_THREADS").is_none() {
+        builder.worker_threads(half);
+    }
+    // A store's reply holds up a whole batch, so sockets are polled more often than by default.
+    Ok(builder.event_interval(15).enable_all().build()?)
 }
 
 async fn run(command: Command) -> Result<ExitCode> {

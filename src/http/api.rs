@@ -1,36 +1,31 @@
 //! The registry of routes, and what every request goes through: its key, its limits, parsing and a deadline.
 
 use std::{
-    collections::BTreeMap,
+    pin::pin,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use futures_util::StreamExt;
+use futures_util::FutureExt;
 use ipnet::IpNet;
 use poem::{
-    Endpoint, Request, Response, Route, RouteMethod,
-    endpoint::make,
+    Endpoint, Response,
     http::{HeaderValue, Method, StatusCode, header},
 };
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::de::DeserializeOwned;
-use tokio::{
-    sync::{Semaphore, SemaphorePermit},
-    time::timeout,
-};
+use tokio::{sync::Semaphore, time::timeout};
 
 use super::{
     Answer, Body, Call, Key, Keys, Scope,
+    admission::{Bodies, Queue},
     call::urlencoded,
     observe::{Observer, REQUEST_ID, request_id},
+    paths::{Paths, Routed},
     problem_response,
 };
 use crate::error::{Error, Result};
 
-const MAX_BODY_BYTES: usize = 4 << 20;
-/// All the bodies that a process holds at once. Parsed and answered, they take several times as much.
-const MAX_HELD_BYTES: usize = 16 << 20;
 /// A change may wait on a row that a forgotten transaction holds, so changes get only some of the connections.
 const MAX_CHANGES: usize = 3;
 const DEADLINE: Duration = Duration::from_millis(4700);
@@ -72,26 +67,32 @@ pub struct Operation {
 
 pub(super) struct Shared {
     keys: Keys,
-    held_bytes: Semaphore,
+    bodies: Bodies,
     changes: Semaphore,
     pub trusted_proxies: Vec<IpNet>,
 }
 
+/// What all requests to one route share.
+struct Route {
+    shared: Arc<Shared>,
+    access: Access,
+    /// Whether it changes settings or credit.
+    manages: bool,
+    queue: Queue,
+    observer: &'static Observer,
+}
+
 pub struct Api {
     shared: Arc<Shared>,
-    routes: BTreeMap<&'static str, (RouteMethod, Vec<Method>)>,
+    paths: Paths,
     pub operations: Vec<Operation>,
 }
 
 impl Api {
     pub fn new(keys: Keys, trusted_proxies: Vec<IpNet>) -> Self {
-        let shared = Arc::new(Shared {
-            keys,
-            held_bytes: Semaphore::new(MAX_HELD_BYTES),
-            changes: Semaphore::new(MAX_CHANGES),
-            trusted_proxies,
-        });
-        Self { shared, routes: BTreeMap::new(), operations: Vec::new() }
+        let shared =
+            Arc::new(Shared { keys, bodies: Bodies::default(), changes: Semaphore::new(MAX_CHANGES), trusted_proxies });
+        Self { shared, paths: Paths::default(), operations: Vec::new() }
     }
 
     pub fn keys(&self) -> Keys {
@@ -115,35 +116,13 @@ impl Api {
     {
         let (method, path) = route.split_once(' ').expect("a route is a method and a path");
         let method: Method = method.parse().expect("a route starts with a method");
-        let (shared, state) = (self.shared.clone(), state.clone());
         let manages = method != Method::GET && matches!(access, Access::Key(scopes) if scopes.contains(&Scope::Manage));
-        let observer = Observer::new(route, manages);
-        let endpoint = make(move |request| {
-            let (shared, state) = (shared.clone(), state.clone());
-            async move {
-                let (started, id, mut key) = (Instant::now(), request_id(request.headers().get(REQUEST_ID)), None);
-                let answering = answer(shared, access, manages, request, &mut key, |call| handler(state, call));
-                let (mut response, error) = match timeout(DEADLINE, answering).await.map_err(Error::from).flatten() {
-                    Ok(response) => (response, None),
-                    Err(error) => (problem_response(&error), Some(error)),
-                };
-                observer.observe(&id, key.as_deref(), response.status(), error.as_ref(), started.elapsed());
-                response.headers_mut().insert(REQUEST_ID, id);
-                if matches!(access, Access::CrossOrigin) {
-                    response.headers_mut().insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, HeaderValue::from_static("*"));
-                }
-                response
-            }
-        });
-
-        let (mut methods, mut allowed) = self.routes.remove(path).unwrap_or_default();
-        methods = methods.method(method.clone(), endpoint);
-        allowed.push(method.clone());
-        if matches!(access, Access::CrossOrigin) && !allowed.contains(&Method::OPTIONS) {
-            methods = methods.options(make(|_| async { preflight() }));
-            allowed.push(Method::OPTIONS);
+        let (observer, state) = (Observer::new(route, manages), state.clone());
+        let route = Arc::new(Route { shared: self.shared.clone(), access, manages, queue: Queue::default(), observer });
+        self.paths.add(path, method.clone(), move |routed| route.clone().serve(routed, state.clone(), handler).boxed());
+        if matches!(access, Access::CrossOrigin) {
+            self.paths.add(path, Method::OPTIONS, |_| async { preflight() }.boxed());
         }
-        self.routes.insert(path, (methods, allowed));
         if !summary.is_empty() {
             self.operations.push(Operation {
                 method,
@@ -167,92 +146,61 @@ impl Api {
     }
 
     pub fn into_endpoint(self) -> impl Endpoint + 'static {
-        let add = |route: Route, (path, (methods, allowed)): (&str, (RouteMethod, Vec<Method>))| {
-            let allowed = allowed.iter().map(Method::as_str).collect::<Vec<_>>().join(", ");
-            let error = Error::new(405, "wrong_method", format!("this path takes another method: {allowed}"));
-            let methods = OrElse { routes: methods, error, allow: allowed.parse().ok() };
-            route.at(path.replace('{', ":").replace('}', ""), methods)
+        self.paths.into_endpoint()
+    }
+}
+
+impl Route {
+    async fn serve<S, B: Body, Q: DeserializeOwned, A: Answer, F: Future<Output = Result<A>>>(
+        self: Arc<Self>,
+        routed: Routed,
+        state: S,
+        handler: fn(S, Call<B, Q>) -> F,
+    ) -> Response {
+        let (started, id, mut key) = (Instant::now(), request_id(routed.request.headers().get(REQUEST_ID)), None);
+        let answered = timeout(DEADLINE, pin!(self.answer(routed, &mut key, |call| handler(state, call)))).await;
+        let (mut response, error) = match answered.map_err(Error::from).flatten() {
+            Ok(response) => (response, None),
+            Err(error) => (problem_response(&error), Some(error)),
         };
-        let error = Error::new(404, "unknown_route", "there is no such route; /openapi.json lists them");
-        OrElse { routes: self.routes.into_iter().fold(Route::new(), add), error, allow: None }
-    }
-}
-
-/// Answers a request that none of `routes` takes with a problem.
-struct OrElse<E> {
-    routes: E,
-    error: Error,
-    allow: Option<HeaderValue>,
-}
-
-impl<E: Endpoint<Output = Response>> Endpoint for OrElse<E> {
-    type Output = Response;
-
-    async fn call(&self, request: Request) -> poem::Result<Response> {
-        let sent_id = request.headers().get(REQUEST_ID).cloned();
-        Ok(self.routes.call(request).await.unwrap_or_else(|_| {
-            let mut response = problem_response(&self.error);
-            response.headers_mut().insert(REQUEST_ID, request_id(sent_id.as_ref()));
-            response.headers_mut().extend(self.allow.clone().map(|allow| (header::ALLOW, allow)));
-            response
-        }))
-    }
-}
-
-async fn answer<B: Body, Q: DeserializeOwned, A: Answer, F: Future<Output = Result<A>>>(
-    shared: Arc<Shared>,
-    access: Access,
-    manages: bool,
-    mut request: Request,
-    key: &mut Option<Arc<Key>>,
-    handler: impl FnOnce(Call<B, Q>) -> F,
-) -> Result<Response> {
-    if let Access::Key(scopes) = access {
-        *key = Some(shared.keys.authorize(request.header(header::AUTHORIZATION), scopes).await?);
-    }
-    let query = urlencoded(request.uri().query().unwrap_or_default().as_bytes())?;
-    let (bytes, _held) = read_body(&mut request, &shared.held_bytes).await?;
-    let body = B::parse(&bytes)?;
-    drop(bytes);
-    let _changing = if manages { shared.changes.acquire().await.ok() } else { None };
-
-    let cached_tags = request.headers().get(header::IF_NONE_MATCH).filter(|_| request.method() == Method::GET).cloned();
-    let mut response = handler(Call { body, query, request, shared: shared.clone() }).await?.into_response();
-    if let Some((cached, tag)) = cached_tags.as_ref().and_then(|tags| tags.to_str().ok()).zip(response.header("etag"))
-        && cached.split(',').any(|cached| cached.trim().trim_start_matches("W/") == tag)
-    {
-        response.set_status(StatusCode::NOT_MODIFIED);
-        response.set_body(());
-    }
-    Ok(response)
-}
-
-/// Room is taken as bytes arrive, so a client that announces a body and sends none holds nothing.
-async fn read_body<'a>(request: &mut Request, room: &'a Semaphore) -> Result<(Vec<u8>, Option<SemaphorePermit<'a>>)> {
-    let too_large = || Error::new(413, "body_too_large", "a body is at most 4 MiB; split it");
-    let announced = request.header(header::CONTENT_LENGTH).and_then(|length| length.parse::<usize>().ok());
-    if announced.is_some_and(|length| length > MAX_BODY_BYTES) {
-        return Err(too_large());
-    }
-    let (mut bytes, mut held) = (Vec::new(), None::<SemaphorePermit>);
-    let body = request.take_body();
-    if body.is_empty() {
-        return Ok((bytes, held));
-    }
-    let mut chunks = std::pin::pin!(body.into_bytes_stream());
-    while let Some(chunk) = chunks.next().await {
-        let chunk = chunk.map_err(|error| Error::new(400, "malformed_body", format!("the body broke off: {error}")))?;
-        if bytes.len() + chunk.len() > MAX_BODY_BYTES {
-            return Err(too_large());
+        self.observer.observe(&id, key.as_deref(), response.status(), error.as_ref(), started.elapsed());
+        response.headers_mut().insert(REQUEST_ID, id);
+        if matches!(self.access, Access::CrossOrigin) {
+            response.headers_mut().insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, HeaderValue::from_static("*"));
         }
-        let more = room.try_acquire_many(chunk.len() as u32).map_err(|_| Error::overloaded())?;
-        match &mut held {
-            Some(held) => held.merge(more),
-            None => held = Some(more),
-        }
-        bytes.extend_from_slice(&chunk);
+        response
     }
-    Ok((bytes, held))
+
+    async fn answer<B: Body, Q: DeserializeOwned, A: Answer, F: Future<Output = Result<A>>>(
+        &self,
+        Routed { mut request, parameters }: Routed,
+        key: &mut Option<Arc<Key>>,
+        handler: impl FnOnce(Call<B, Q>) -> F,
+    ) -> Result<Response> {
+        let shared = &self.shared;
+        if let Access::Key(scopes) = self.access {
+            *key = Some(shared.keys.authorize(request.header(header::AUTHORIZATION), scopes).await?);
+        }
+        let query = urlencoded(request.uri().query().unwrap_or_default().as_bytes())?;
+        let (bytes, _held) = shared.bodies.read(&mut request).await?;
+        let _admitted = self.queue.admit(bytes.len()).await?;
+        let body = B::parse(&bytes)?;
+        drop(bytes);
+        let _changing = if self.manages { shared.changes.acquire().await.ok() } else { None };
+
+        let reads = request.method() == Method::GET;
+        let cached_tags = request.headers().get(header::IF_NONE_MATCH).filter(|_| reads).cloned();
+        let call = Call { body, query, request, parameters, shared: shared.clone() };
+        let mut response = handler(call).await?.into_response();
+        if let Some(cached) = cached_tags.as_ref().and_then(|tags| tags.to_str().ok())
+            && let Some(tag) = response.header(header::ETAG)
+            && cached.split(',').any(|cached| cached.trim().trim_start_matches("W/") == tag)
+        {
+            response.set_status(StatusCode::NOT_MODIFIED);
+            response.set_body(());
+        }
+        Ok(response)
+    }
 }
 
 fn preflight() -> Response {

@@ -6,7 +6,7 @@ use poem::Request;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, de::DeserializeOwned};
 
-use super::api::Shared;
+use super::{api::Shared, paths::Parameters};
 use crate::{
     error::{Error, Result},
     json,
@@ -16,7 +16,8 @@ use crate::{
 pub struct Call<B = (), Q = NoQuery> {
     pub body: B,
     pub query: Q,
-    pub request: Request,
+    pub request: Box<Request>,
+    pub(super) parameters: Parameters,
     pub(super) shared: std::sync::Arc<Shared>,
 }
 
@@ -31,7 +32,7 @@ impl<B, Q> Call<B, Q> {
 
     /// A path parameter, decoded but not checked.
     pub fn path_text(&self, name: &str) -> Option<&str> {
-        self.request.raw_path_param(name)
+        self.parameters.iter().find(|(known, _)| *known == name).map(|(_, value)| &**value)
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {

@@ -4,6 +4,7 @@
 //! and how the route appears in the OpenAPI document.
 
 mod address;
+mod admission;
 mod answer;
 mod api;
 mod call;
@@ -11,6 +12,7 @@ pub mod headers;
 mod keys;
 mod observe;
 mod openapi;
+mod paths;
 mod reference;
 mod server;
 mod watched;

@@ -4,13 +4,13 @@
 
 use std::{
     io::{self, IoSlice},
-    pin::Pin,
+    pin::{Pin, pin},
     task::{Context, Poll, ready},
     time::Duration,
 };
 
 use tokio::{
-    io::{AsyncRead, AsyncWrite, ReadBuf},
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf},
     net::TcpStream,
     time::{Instant, Interval, MissedTickBehavior, interval_at},
 };
@@ -23,6 +23,8 @@ const ANSWER_TICKS: u32 = 16;
 /// Longer than a router's or load balancer's, so that it is they who close an idle connection.
 const IDLE_TICKS: u32 = 48;
 const LINGER_TICKS: u32 = 2;
+/// hyper doubles a connection's buffer whenever a read fills it, up to 400 KB, and keeps it while the connection idles.
+const MAX_READ_BYTES: usize = (16 << 10) - 1;
 
 pub struct Watched {
     stream: TcpStream,
@@ -81,7 +83,7 @@ impl AsyncRead for Watched {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let read = Pin::new(&mut self.stream).poll_read(context, buffer);
+        let read = pin!((&mut self.stream).take(MAX_READ_BYTES as u64)).poll_read(context, buffer);
         if read.is_pending() {
             return self.wait(context);
         }

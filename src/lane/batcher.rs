@@ -106,6 +106,8 @@ impl<K: Clone + Eq + Hash, I, O> Shared<K, I, O> {
                 let answer = answers.as_mut().map(|answers| answers.take(size).collect());
                 let _ = job.reply.send(answer.map_err(|error| error.clone()));
             }
+            // Requests that are ready to be read join the next batch, not the one after it.
+            tokio::task::yield_now().await;
         }
     }
 
@@ -149,5 +151,21 @@ impl<K: Clone + Eq + Hash, I, O> Shared<K, I, O> {
             self.limit_items.store((limit + limit / 4 + 1).min(self.max_items), Relaxed);
         }
         Ok(answers)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_full_queue_refuses_new_work_for_its_key_alone_and_then_recovers() {
+        let batcher = Batcher::new(1000, |_: &str, items: Vec<usize>| async { Ok(items) });
+        let mut filling = std::pin::pin!(batcher.submit(&"full", vec![0; MAX_QUEUED_ITEMS]));
+        assert!(futures_util::poll!(&mut filling).is_pending());
+        assert_eq!(batcher.submit_one(&"full", 1).await.unwrap_err().code(), "overloaded");
+        assert_eq!(batcher.submit_one(&"other", 2).await.unwrap(), 2);
+        assert_eq!(filling.await.unwrap().len(), MAX_QUEUED_ITEMS);
+        assert_eq!(batcher.submit_one(&"full", 3).await.unwrap(), 3);
     }
 }

@@ -44,43 +44,45 @@ impl Turn {
         lane: &str,
         reads: [Statement<'_>; N],
     ) -> Result<(Self, [Vec<Row>; N])> {
-        LazyLock::force(&RESETS);
-        for _ in 1..LOCK_TRIES {
-            match Self::try_begin(stores, lane, &reads).await {
-                Err(error) if error.is(code::LOCKED) => {
-                    stores.postgres.execute("SELECT weir.end_overdue_turns()", &[]).await?;
-                }
-                begun => return begun,
-            }
-        }
-        Self::try_begin(stores, lane, &reads).await
+        let (turn, _, reads) = Self::open(stores, lane, ("SELECT weir.begin_turn($1)", &[&lane]), &reads).await?;
+        let mut reads = reads.into_iter();
+        Ok((turn, std::array::from_fn(|_| reads.next().unwrap_or_default())))
     }
 
-    async fn try_begin<const N: usize>(
+    /// The same with one statement, whose row starts with the result of `weir.begin_turn`.
+    pub async fn begin_with(stores: &Stores, lane: &str, locking: Statement<'_>) -> Result<(Self, Row)> {
+        Self::open(stores, lane, locking, &[]).await.map(|(turn, row, _)| (turn, row))
+    }
+
+    async fn open(
         stores: &Stores,
         lane: &str,
-        reads: &[Statement<'_>; N],
-    ) -> Result<(Self, [Vec<Row>; N])> {
-        let connection = stores.postgres.turn_connection().await?;
-        let deadline = Instant::now() + DEADLINE;
-        let opening: [Statement; 2] =
-            [("BEGIN ISOLATION LEVEL READ COMMITTED", &[]), ("SELECT weir.begin_turn($1)", &[&lane])];
-        let mut results = timeout_at(deadline, pipeline(&connection, &opening, reads)).await??.into_iter().skip(1);
-
-        let head = results.next().and_then(|rows| rows.first()?.get::<_, Option<String>>(0));
+        locking: Statement<'_>,
+        reads: &[Statement<'_>],
+    ) -> Result<(Self, Row, Vec<Vec<Row>>)> {
+        LazyLock::force(&RESETS);
+        let opening = [("BEGIN ISOLATION LEVEL READ COMMITTED", &[][..]), locking];
+        let mut tries = 1;
+        let (connection, deadline, mut results) = loop {
+            let (connection, deadline) = (stores.postgres.turn_connection().await?, Instant::now() + DEADLINE);
+            match timeout_at(deadline, pipeline(&connection, &opening, reads)).await? {
+                Err(error) if error.is(code::LOCKED) && tries < LOCK_TRIES => drop(connection),
+                results => break (connection, deadline, results?),
+            }
+            stores.postgres.execute("SELECT weir.end_overdue_turns()", &[]).await?;
+            tries += 1;
+        };
+        let reads = results.split_off(opening.len());
+        let row = results.pop().and_then(|mut rows| rows.pop()).ok_or_else(|| Error::internal("a turn has no head"))?;
+        let head = row.try_get::<_, Option<String>>(0)?;
         let head = head.ok_or_else(|| Error::new(404, "unknown_lane", format!("there is no lane {lane}")))?;
         let (redis, lane) = (stores.redis.clone(), lane.to_owned());
-        let turn = Self { connection, redis, lane, head: head.into(), was_reset: false, deadline };
-        Ok((turn, std::array::from_fn(|_| results.next().unwrap_or_default())))
+        Ok((Self { connection, redis, lane, head: head.into(), was_reset: false, deadline }, row, reads))
     }
 
     /// The Redis key of an entry in this lane.
     pub fn key(&self, name: &str) -> String {
         self.redis.lane_key(&self.lane, name)
-    }
-
-    pub fn lane(&self) -> &str {
-        &self.lane
     }
 
     /// Whether this turn has started a new generation, so that every older entry is absent.
@@ -145,11 +147,16 @@ impl Turn {
         }
     }
 
-    /// Stores the head, runs `writes` and commits, in one round trip. After an error the outcome is unknown.
-    pub async fn commit(mut self, writes: &[Statement<'_>]) -> Result<Vec<Vec<Row>>> {
+    /// Runs `writes`, stores the head and commits, in one round trip. After an error the outcome is unknown.
+    pub async fn commit(self, writes: &[Statement<'_>]) -> Result<Vec<Vec<Row>>> {
+        self.commit_with(("SELECT weir.finish_turn($1, $2, $3)", &[]), writes).await
+    }
+
+    /// The same, ending with a statement that does more than `weir.finish_turn($1, $2, $3)`. Its own parameters start at `$4`.
+    pub async fn commit_with(mut self, finishing: Statement<'_>, writes: &[Statement<'_>]) -> Result<Vec<Vec<Row>>> {
         let head = String::from_utf8_lossy(&self.head);
-        let closing: [Statement; 2] =
-            [("SELECT weir.finish_turn($1, $2, $3)", &[&self.lane, &head, &self.was_reset]), ("COMMIT", &[])];
+        let params = [&[&self.lane as _, &head as _, &self.was_reset as _], finishing.1].concat();
+        let closing: [Statement; 2] = [(finishing.0, &params), ("COMMIT", &[])];
         let mut results = timeout_at(self.deadline, pipeline(&self.connection, writes, &closing)).await??;
         self.connection.mark_idle();
         results.truncate(writes.len());

@@ -76,9 +76,9 @@ pub struct NewEntry<'a> {
     pub facts: Facts,
 }
 
-pub const RECORD_SQL: &str =
-    "SELECT weir.record_usage($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16,
-    $17, $18, $19, $20, $21, $22, $23, $24)";
+/// For [`Turn::commit_with`](crate::lane::Turn::commit_with).
+pub const RECORD_SQL: &str = "SELECT weir.finish_turn($1, $2, $3), weir.record_usage($1, $4, $5, $6, $7, $8, $9, $10,
+    $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24, $25, $26)";
 
 type Column<'a> = Box<dyn ToSql + Send + Sync + 'a>;
 

@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use foldhash::HashMap;
 use postgres_types::ToSql;
 use prometheus_client::metrics::{
     counter::Counter,
@@ -26,7 +27,7 @@ use crate::{
     value::Time,
 };
 
-const STATE_SQL: &str = "SELECT * FROM weir.turn_state($1, $2)";
+const BEGIN_SQL: &str = "SELECT * FROM weir.begin_metering_turn($1, $2, $3, $4)";
 const STORED_SQL: &str = select_entries!(" FROM weir.stored_usage($1, $2) l");
 
 static DECISIONS: LazyLock<Family<[(&str, &str); 2], Counter>> =
@@ -67,9 +68,8 @@ async fn attempt(stores: &Stores, router: &Router, lane: LaneNumber, items: &[It
     let pools: Vec<i32> = items.iter().flat_map(|item| [Some(item.route.line), item.route.family]).flatten().collect();
     let (lines, ids): (Vec<i32>, Vec<&str>) =
         items.iter().filter_map(|item| Some((item.route.line, &**item.request.id.as_ref()?))).unzip();
-    let reads: [Statement; 2] = [(STATE_SQL, &[&name, &pools]), (STORED_SQL, &[&lines, &ids])];
-    let (mut turn, [state, stored]) = Turn::begin(stores, &name, reads).await?;
-    let state = state.first().ok_or_else(|| Error::internal("a turn has no state"))?;
+    let (mut turn, state) = Turn::begin_with(stores, &name, (BEGIN_SQL, &[&name, &pools, &lines, &ids])).await?;
+    let stored = if state.try_get("any_stored")? { turn.query(STORED_SQL, &[&lines, &ids]).await? } else { Vec::new() };
     let stored = stored.iter().map(Entry::read).collect::<Result<Vec<_>>>()?;
 
     let (routes, rerouted) = check_routes(&turn, router, lane, state.try_get("epoch")?, items).await?;
@@ -84,11 +84,14 @@ async fn attempt(stores: &Stores, router: &Router, lane: LaneNumber, items: &[It
 
     let mut outcomes: Vec<Outcome> = vec![None; items.len()];
     let (mut asks, mut places) = (Vec::with_capacity(items.len()), Vec::with_capacity(items.len()));
-    let mut former_families = Vec::new();
+    let (mut former_families, mut refused_places) = (Vec::new(), Vec::new());
     for (place, (item, route)) in items.iter().zip(routes).enumerate() {
         let Some(route) = route else { continue };
         match planner.plan(&item.request, route) {
-            Err(error) => outcomes[place] = Some(Err(error)),
+            Err(error) => {
+                outcomes[place] = Some(Err(error));
+                refused_places.push(place);
+            }
             Ok(Plan::Replay(facts)) => outcomes[place] = Some(Ok((facts, true))),
             Ok(Plan::Ask(ask)) => {
                 former_families.extend(ask.family.filter(|_| ask.family != route.family));
@@ -127,18 +130,8 @@ async fn attempt(stores: &Stores, router: &Router, lane: LaneNumber, items: &[It
         };
     }
 
-    // Sent alone, a request that the planner refused would first have met the row that an earlier one has now written.
-    for (place, item) in items.iter().enumerate() {
-        if let (Some(Err(refusal)), Action::Use { sent, .. }) = (&outcomes[place], &item.request.action)
-            && refusal.status() == 422
-            && let Some(first) = (0..places.partition_point(|&earlier| earlier < place)).find(|&ask| {
-                (asks[ask].line, asks[ask].id) == (item.route.line, item.request.id.as_ref())
-                    && matches!((asks[ask].kind, &outcomes[places[ask]]), (Kind::Use, Some(Ok(_))))
-            })
-        {
-            outcomes[place] = same_usage(asks[first].id, asks[first].sent, sent)
-                .map_or_else(|conflict| Some(Err(conflict)), |()| replay(&outcomes[places[first]]));
-        }
+    if !refused_places.is_empty() {
+        meet_earlier_rows(items, &asks, &places, &refused_places, &mut outcomes);
     }
 
     record(turn, now, &packed.pools, &former_families, &entries, &cursors, &dips).await?;
@@ -162,6 +155,27 @@ async fn check_routes(
         false => fresh.next().flatten().filter(|route| route.lane == lane && route.line == item.route.line),
     };
     Ok((items.iter().map(route).collect(), !stale.is_empty()))
+}
+
+/// Sent alone, usage that the planner refused would first have met any row that an earlier ask has now written for its id.
+fn meet_earlier_rows(items: &[Item], asks: &[Ask], places: &[usize], refused: &[usize], outcomes: &mut [Outcome]) {
+    let written = asks
+        .iter()
+        .zip(places)
+        .filter(|&(ask, &place)| matches!((ask.kind, &outcomes[place]), (Kind::Use, Some(Ok((_, false))))));
+    let written: HashMap<_, _> = written.map(|(ask, &place)| ((ask.line, ask.id), (ask.sent, place))).collect();
+    for &place in refused {
+        let Item { request: Request { id, action, .. }, route } = &items[place];
+        if let (Action::Use { sent, .. }, Some(&(first_sent, first))) =
+            (action, written.get(&(route.line, id.as_ref())))
+            && first < place
+        {
+            outcomes[place] = match same_usage(id.as_ref(), first_sent, sent) {
+                Ok(()) => replay(&outcomes[first]),
+                Err(conflict) => Some(Err(conflict)),
+            };
+        }
+    }
 }
 
 fn replay(first: &Outcome) -> Outcome {
@@ -203,24 +217,24 @@ async fn record(
     cursors: &Cursors,
     dips: &Dips,
 ) -> Result<()> {
-    let (lane, columns) = (turn.lane().to_owned(), ledger::columns(entries));
-    let mut usage: Vec<&(dyn ToSql + Sync)> = vec![&lane, &now, &pools, &former_families];
+    let columns = ledger::columns(entries);
+    let mut usage: Vec<&(dyn ToSql + Sync)> = vec![&now, &pools, &former_families];
     usage.extend(columns.iter().map(|column| &**column as &(dyn ToSql + Sync)));
     let Cursors { line, app, month, rate, at_ms } = cursors;
     let moved: [&(dyn ToSql + Sync); 5] = [line, app, month, rate, at_ms];
     let dipped: [&(dyn ToSql + Sync); 5] = [&dips.pool, &dips.month, &dips.before, &dips.after, &dips.taken];
 
     let mut writes: Vec<Statement> = Vec::new();
-    if !entries.is_empty() {
-        writes.push((ledger::RECORD_SQL, &usage));
-    }
     if !line.is_empty() {
         writes.push(("SELECT weir.record_cursors($1, $2, $3, $4, $5)", &moved));
     }
     if !dips.pool.is_empty() {
         writes.push(("SELECT weir.raise_alerts($1, $2, $3, $4, $5)", &dipped));
     }
-    turn.commit(&writes).await.map(drop)
+    match entries {
+        [] => turn.commit(&writes).await.map(drop),
+        _ => turn.commit_with((ledger::RECORD_SQL, &usage), &writes).await.map(drop),
+    }
 }
 
 fn count(entries: &[NewEntry]) {

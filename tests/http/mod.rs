@@ -1,5 +1,6 @@
 //! What every route shares: keys, problems and limits.
 
+use futures_util::{StreamExt, stream::FuturesUnordered};
 use serde_json::json;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -127,21 +128,36 @@ async fn silent_and_stalled_clients_are_let_go() {
 }
 
 #[tokio::test]
-async fn a_full_queue_refuses_new_work_and_then_recovers() {
+async fn a_full_route_refuses_before_parsing_while_others_serve_and_then_recovers() {
     let stack = Stack::start().await;
     let weir = stack.serve().await;
     stack.sql("SELECT weir.put_line('one', unlimited => true)").await;
     let blocker = stack.connect().await;
     blocker.batch_execute("BEGIN; SELECT FROM weir.lanes FOR UPDATE").await.unwrap();
-    let batch =
-        |call: usize| (0..5000).map(|n| json!({"id": format!("{call}-{n}"), "line": "one", "amount": 1})).collect();
-    let calls = (0..8).map(async |call| weir.try_send("POST", "/v1/usage/batch", Some(&batch(call))).await.unwrap());
-    let replies = futures_util::future::join_all(calls).await;
-    assert!(replies.iter().all(|reply| reply.status == 503 && reply.header("retry-after") == "1"));
-    assert!(replies.iter().any(|reply| reply.json["code"] == "overloaded"));
+    let send = async |body: &str| {
+        let padded = format!("{body}{}", " ".repeat(3 << 20));
+        Reply::of(weir.request("POST", "/v1/usage/batch").body(padded)).await.unwrap()
+    };
+    let batch = r#"[{"id": "a", "line": "one", "amount": 1}]"#;
+    let mut calls: FuturesUnordered<_> = (0..3).map(|_| send(batch)).collect();
+    let refusal = calls.next().await.unwrap();
+    refusal.refused(503, "overloaded", "");
+    assert_eq!(refusal.header("retry-after"), "1");
+    send("not JSON").await.refused(503, "overloaded", "");
+    weir.put("/v1/lines/two", json!({"allowance": 1})).await.ok();
 
     drop(blocker);
-    assert_eq!(weir.post("/v1/usage/batch", batch(0)).await.ok()[4999]["outcome"], "granted");
+    calls.count().await;
+    assert_eq!(send(batch).await.ok()[0]["outcome"], "granted");
+}
+
+#[tokio::test]
+async fn head_is_answered_like_get_and_a_wrong_method_is_told_the_right_ones() {
+    let stack = Stack::start().await;
+    let weir = stack.serve().await;
+    let head = weir.request("HEAD", "/healthz").send().await.unwrap();
+    assert_eq!((head.status().as_u16(), head.text().await.unwrap()), (200, String::new()));
+    assert_eq!(weir.post("/v1/tickets/x", json!({})).await.header("allow"), "GET, OPTIONS, DELETE");
 }
 
 #[tokio::test]

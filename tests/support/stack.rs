@@ -90,6 +90,11 @@ impl Stack {
     pub async fn serve_with(&self, env: &[(&str, &str)]) -> Process {
         let mut command = self.weir();
         command.envs(env.iter().copied());
+        self.serve_by(command).await
+    }
+
+    /// Serves by a command that is, or wraps, [`Self::weir`].
+    pub async fn serve_by(&self, command: Command) -> Process {
         Process::start(command, &self.secrets.key, self.dir.path()).await
     }
 
@@ -166,12 +171,13 @@ impl Stack {
         self.redis::<()>(&["XADD", &format!("weir:stream:{stream}"), id, "payload", &payload.to_string()]);
     }
 
-    /// Stops weir's clock, which is `weir.now()`, at a time.
+    /// Stops weir's clock, which is `weir.now()` and `weir.clock()`, at a time.
     pub async fn set_clock(&self, time: &str) {
         if self.value("SELECT to_regclass('public.clock') IS NULL").await {
             self.sql(&format!(
                 "CREATE TABLE public.clock AS SELECT timestamptz '{time}' AS at;
-                 CREATE OR REPLACE FUNCTION weir.now() RETURNS timestamptz LANGUAGE sql STABLE AS 'SELECT at FROM public.clock'"
+                 CREATE OR REPLACE FUNCTION weir.now() RETURNS timestamptz LANGUAGE sql STABLE AS 'SELECT at FROM public.clock';
+                 CREATE OR REPLACE FUNCTION weir.clock() RETURNS timestamptz LANGUAGE sql AS 'SELECT weir.now()'"
             ))
             .await;
         }

@@ -7,7 +7,7 @@ CREATE OR REPLACE FUNCTION weir.record_usage(
     _hold_seconds integer[], _settled bigint[], _occurred_at timestamptz[], _day integer[], _amount bigint[],
     _individual bigint[], _individual_lasting bigint[], _shared bigint[], _shared_lasting bigint[], _qos bigint[],
     _overage bigint[], _remaining bigint[], _reason weir.reason[], _wait_ms bigint[])
-RETURNS void LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     others text[];
     first_seq bigint;

@@ -24,6 +24,6 @@ CREATE OR REPLACE FUNCTION weir.postpone_sweep(_room integer, _cause text, _cove
 LANGUAGE sql AS $$
     SELECT weir.commit_durably();
     UPDATE weir.room_watches
-    SET listening_since = greatest(listening_since, weir.room_clock() + _cover_ms * interval '1 ms'), cause = _cause
+    SET listening_since = greatest(listening_since, weir.clock() + _cover_ms * interval '1 ms'), cause = _cause
     WHERE room = _room;
 $$;

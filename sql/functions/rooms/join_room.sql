@@ -12,7 +12,7 @@ DECLARE
     _r weir.rooms := weir.lock_room(weir.room_id(_room));
     _early boolean := coalesce(_r.opens_at > _r.clock, false);
     _known text[];
-    _new text[];
+    _new text[] := _members;
     _remembered text[] := '{}';
     _returning text[] := '{}';
     _admitted integer;
@@ -24,10 +24,10 @@ BEGIN
     _r := weir.end_lapsed(_r);
 
     -- No index serves room + 0, so the lookup is by member even if it was planned when the room was empty.
-    SELECT array_agg(m) FILTER (WHERE known), coalesce(array_agg(m) FILTER (WHERE known IS NULL), '{}') INTO _known, _new
-    FROM (
-        SELECT m, (SELECT true FROM weir.room_tickets WHERE member = m AND room + 0 = _r.id AND ended_at IS NULL) AS known
-        FROM unnest(_members) m OFFSET 0) asked;
+    SELECT array_agg(member) INTO _known FROM weir.room_tickets WHERE member = ANY (_members) AND room + 0 = _r.id AND ended_at IS NULL;
+    IF _known IS NOT NULL THEN
+        _new := ARRAY(SELECT m FROM unnest(_members) m WHERE m NOT IN (SELECT unnest(_known)));
+    END IF;
     _admitted := CASE _r.waiting WHEN 0 THEN least(weir.admissible(_r), cardinality(_new)) ELSE 0 END;
     _queued := least(cardinality(_new) - _admitted, greatest(_r.max_waiting - _r.waiting, 0));
     _new := _new[:_admitted + _queued];

@@ -9,17 +9,12 @@ BEGIN
     RETURN _id;
 END $$;
 
--- weir.now(), moved on by however long this statement has waited. Read under a lock, it never runs backwards.
-CREATE OR REPLACE FUNCTION weir.room_clock() RETURNS timestamptz LANGUAGE sql AS $$
-    SELECT date_trunc('milliseconds', weir.now() + (clock_timestamp() - date_trunc('milliseconds', statement_timestamp())))
-$$;
-
 -- Locks a room until the transaction ends, on the terms of weir.prepare_to_lock.
 CREATE OR REPLACE FUNCTION weir.lock_room(_room integer, OUT _r weir.rooms) LANGUAGE plpgsql SET lock_timeout = '4s' AS $$
 BEGIN
     PERFORM weir.prepare_to_lock(), weir.commit_durably();
     SELECT * INTO STRICT _r FROM weir.rooms WHERE id = _room FOR NO KEY UPDATE;
-    _r.clock := weir.room_clock();
+    _r.clock := weir.clock();
 END $$;
 
 CREATE OR REPLACE FUNCTION weir.save_room(_r weir.rooms) RETURNS void LANGUAGE plpgsql AS $$

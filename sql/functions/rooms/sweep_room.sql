@@ -57,7 +57,7 @@ BEGIN
         RETURN false;
     END IF;
 
-    _now := weir.room_clock();
+    _now := weir.clock();
     _matched := _matched AND _redis_run = _w.redis_run;
     _cause := CASE
         WHEN NOT _matched THEN 'redis_reset'
