@@ -29,13 +29,13 @@ pub async fn warm_process(bench: &Bench) -> Process {
     create_lines(bench, LINES).await;
     let process = bench.serve().await;
     bench.outbox_drained().await;
-    warm(&process, "warm").await;
+    warm(&process, LINES, "warm").await;
     process
 }
 
-/// Uses each standard line once, under this id.
-pub async fn warm(process: &Process, id: &str) {
-    for first in (0..LINES).step_by(5000) {
+/// Uses each of the first lines once, under this id.
+pub async fn warm(process: &Process, lines: u32, id: &str) {
+    for first in (0..lines).step_by(5000) {
         let usage = |n| serde_json::json!({"id": id, "line": format!("line-{n}"), "amount": 1});
         process.post("/v1/usage/batch", (first..first + 5000).map(usage).collect()).await.ok();
     }

@@ -67,7 +67,7 @@ pub async fn stress(bench: &Bench) {
 
     bench.sql(&format!("SELECT weir.put_family('all', 1e15); SELECT count(weir.put_line('line-' || n, 0, 'all')) FROM generate_series(0, {LINES} - 1) n")).await;
     bench.outbox_drained().await;
-    warm(&process, "moved").await;
+    warm(&process, LINES, "moved").await;
     compare(bench, &process, "all on one family", standard, &[&lines], || ()).await;
 }
 
@@ -89,7 +89,11 @@ pub async fn many_lines(bench: &Bench) {
     let import = async { drop(bench.run(&["import", "lines", "lines.csv"]).await.ok()) };
     beside_decisions(bench, &process, "weir import lines, up to 1 million", import).await;
     bench.until("NOT EXISTS (SELECT FROM weir.lane_states() WHERE due)").await;
-    compare(bench, &process, "1 million lines, Zipf", standard, &[&MANY_LINES.to_string(), "zipf"], || ()).await;
+    let zipf = [&MANY_LINES.to_string(), "zipf"];
+    compare(bench, &process, "1 million unused lines, Zipf", standard, &zipf, || ()).await;
+    let ((), seconds) = timed(warm(&process, MANY_LINES, "once")).await;
+    bench.rate("each of them once, batched", f64::from(MANY_LINES) / seconds, "most are loaded from Postgres");
+    compare(bench, &process, "1 million lines in Redis, Zipf", standard, &zipf, || ()).await;
     bench.memory(&process);
 
     for count in [MANY_LINES / 10, MANY_LINES] {

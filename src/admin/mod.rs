@@ -89,9 +89,7 @@ pub async fn install(wiring: &mut Wiring) -> anyhow::Result<()> {
     routes.add("GET /admin/notifications", pages::notifications::list);
     routes.add("GET /admin/notifications/{name}", pages::notifications::show);
     routes.add("GET /admin/activity", pages::activity::list);
-    // `/admin/*rest` would also take `/admin/`.
-    routes.add("GET /admin/{section}", pages::unknown);
-    routes.add("GET /admin/{section}/*rest", pages::unknown);
+    routes.add("GET /admin/{*rest}", pages::unknown);
     Ok(())
 }
 

@@ -18,7 +18,7 @@ use tokio::{sync::Semaphore, time::timeout};
 
 use super::{
     Answer, Body, Call, Key, Keys, Scope,
-    admission::{Bodies, Queue},
+    admission::Queue,
     call::urlencoded,
     observe::{Observer, REQUEST_ID, request_id},
     paths::{Paths, Routed},
@@ -67,7 +67,6 @@ pub struct Operation {
 
 pub(super) struct Shared {
     keys: Keys,
-    bodies: Bodies,
     changes: Semaphore,
     pub trusted_proxies: Vec<IpNet>,
 }
@@ -78,21 +77,22 @@ struct Route {
     access: Access,
     /// Whether it changes settings or credit.
     manages: bool,
-    queue: Queue,
+    queue: Arc<Queue>,
     observer: &'static Observer,
 }
 
 pub struct Api {
     shared: Arc<Shared>,
     paths: Paths,
+    /// Routes that need no key share one queue, so that strangers can't take all the room for bodies.
+    keyless: Arc<Queue>,
     pub operations: Vec<Operation>,
 }
 
 impl Api {
     pub fn new(keys: Keys, trusted_proxies: Vec<IpNet>) -> Self {
-        let shared =
-            Arc::new(Shared { keys, bodies: Bodies::default(), changes: Semaphore::new(MAX_CHANGES), trusted_proxies });
-        Self { shared, paths: Paths::default(), operations: Vec::new() }
+        let shared = Arc::new(Shared { keys, changes: Semaphore::new(MAX_CHANGES), trusted_proxies });
+        Self { shared, paths: Paths::default(), keyless: Queue::first().into(), operations: Vec::new() }
     }
 
     pub fn keys(&self) -> Keys {
@@ -118,7 +118,8 @@ impl Api {
         let method: Method = method.parse().expect("a route starts with a method");
         let manages = method != Method::GET && matches!(access, Access::Key(scopes) if scopes.contains(&Scope::Manage));
         let (observer, state) = (Observer::new(route, manages), state.clone());
-        let route = Arc::new(Route { shared: self.shared.clone(), access, manages, queue: Queue::default(), observer });
+        let queue = if matches!(access, Access::Key(_)) { self.keyless.another().into() } else { self.keyless.clone() };
+        let route = Arc::new(Route { shared: self.shared.clone(), access, manages, queue, observer });
         self.paths.add(path, method.clone(), move |routed| route.clone().serve(routed, state.clone(), handler).boxed());
         if matches!(access, Access::CrossOrigin) {
             self.paths.add(path, Method::OPTIONS, |_| async { preflight() }.boxed());
@@ -182,8 +183,7 @@ impl Route {
             *key = Some(shared.keys.authorize(request.header(header::AUTHORIZATION), scopes).await?);
         }
         let query = urlencoded(request.uri().query().unwrap_or_default().as_bytes())?;
-        let (bytes, _held) = shared.bodies.read(&mut request).await?;
-        let _admitted = self.queue.admit(bytes.len()).await?;
+        let (bytes, _room) = self.queue.admit(&mut request).await?;
         let body = B::parse(&bytes)?;
         drop(bytes);
         let _changing = if self.manages { shared.changes.acquire().await.ok() } else { None };

@@ -1,8 +1,8 @@
-//! Finds the route that takes a request. poem's own router costs a tenth of a hot request's time in allocations.
+//! Finds the route that takes a request. poem's own router allocates several times for each.
 
 use std::collections::BTreeMap;
 
-use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, future::BoxFuture};
 use percent_encoding::percent_decode_str;
 use poem::{
     Endpoint, Request, Response,
@@ -56,9 +56,12 @@ struct Tree(&'static matchit::Router<Methods>);
 
 impl Tree {
     fn route(&self, mut request: Box<Request>) -> BoxFuture<'static, Response> {
-        // hyper leaves the body out of the answer.
         if request.method() == Method::HEAD {
             request.set_method(Method::GET);
+            return self
+                .route(request)
+                .map(|response| Response::from_parts(response.into_parts().0, ().into()))
+                .boxed();
         }
         let Ok(found) = self.0.at(request.uri().path()) else {
             let error = Error::new(404, "unknown_route", "there is no such route; /openapi.json lists them");
@@ -79,7 +82,7 @@ impl Endpoint for Tree {
     type Output = Response;
 
     fn call(&self, request: Request) -> impl Future<Output = poem::Result<Response>> {
-        futures_util::FutureExt::map(self.route(Box::new(request)), Ok)
+        self.route(Box::new(request)).map(Ok)
     }
 }
 

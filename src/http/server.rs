@@ -16,6 +16,7 @@ use super::{Api, watched::Watched};
 
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
 const BACKLOG_CONNECTIONS: u32 = 4096;
+const MAX_HTTP2_STREAMS: u32 = 256;
 
 /// Binds `host`, or with none every interface: IPv6 and IPv4, or on a machine without IPv6 only IPv4.
 pub async fn bind(host: Option<&str>, port: u16) -> anyhow::Result<TcpListener> {
@@ -42,7 +43,7 @@ async fn listen(host: &str, port: u16) -> io::Result<TcpListener> {
 pub async fn serve(listener: TcpListener, api: Api, stop: impl Future<Output = ()>) -> io::Result<TaskTracker> {
     let open = TaskTracker::new();
     let acceptor = NoDelay { address: listener.local_addr()?, listener, open: open.clone() };
-    let server = Server::new_with_acceptor(acceptor);
+    let server = Server::new_with_acceptor(acceptor).http2_max_concurrent_streams(MAX_HTTP2_STREAMS);
     server.run_with_graceful_shutdown(api.into_endpoint(), stop, Some(SHUTDOWN_TIMEOUT)).await?;
     open.close();
     Ok(open)

@@ -4,7 +4,8 @@
 //! share one. `docs/architecture.md` has the protocol.
 
 mod batcher;
+mod head;
 mod turn;
 
 pub use batcher::Batcher;
-pub use turn::{Statement, Turn};
+pub use turn::{Param, Turn, Write};

@@ -1,18 +1,17 @@
 //! One turn on a lane: lock its row, run scripts that check and advance its head, then commit results and head together.
 
-use std::{sync::LazyLock, time::Duration};
+use std::time::Duration;
 
 use futures_util::{future::maybe_done, poll};
-use prometheus_client::metrics::counter::Counter;
-use redis::{FromRedisValue, Value};
+use postgres_types::ToSql;
+use redis::FromRedisValue;
 use tokio::time::{Instant, timeout_at};
 use tokio_postgres::Row;
 
+use super::head::Head;
 use crate::{
     error::{Error, Result, code},
     store::{Connection, Params, Redis, Script, Stores},
-    telemetry,
-    value::random_hex,
 };
 
 /// weir.end_overdue_turns ends a turn that is older than this.
@@ -20,20 +19,19 @@ const DEADLINE: Duration = Duration::from_secs(3);
 /// Each wait for the lock lasts 1 s.
 const LOCK_TRIES: usize = 4;
 
-static RESET: Script = Script::new("lane/reset");
 static CHECK: Script = Script::new("lane/check");
-static RESETS: LazyLock<Counter> =
-    LazyLock::new(|| telemetry::register("lane_resets", "Turns that found Redis out of step", Counter::default()));
 
-pub type Statement<'a> = (&'static str, Params<'a>);
+type Statement<'a> = (&'static str, Params<'a>);
+pub type Param<'a> = Box<dyn ToSql + Send + Sync + 'a>;
+/// A statement that owns its parameters, and whose result is not read.
+pub type Write<'a> = (&'static str, Vec<Param<'a>>);
 
 /// Dropping a turn rolls it back. If a script has written by then, the lane's next turn resets it.
 pub struct Turn {
     connection: Connection,
     redis: Redis,
     lane: String,
-    head: Vec<u8>,
-    was_reset: bool,
+    head: Head,
     deadline: Instant,
 }
 
@@ -60,7 +58,6 @@ impl Turn {
         locking: Statement<'_>,
         reads: &[Statement<'_>],
     ) -> Result<(Self, Row, Vec<Vec<Row>>)> {
-        LazyLock::force(&RESETS);
         let opening = [("BEGIN ISOLATION LEVEL READ COMMITTED", &[][..]), locking];
         let mut tries = 1;
         let (connection, deadline, mut results) = loop {
@@ -76,8 +73,8 @@ impl Turn {
         let row = results.pop().and_then(|mut rows| rows.pop()).ok_or_else(|| Error::internal("a turn has no head"))?;
         let head = row.try_get::<_, Option<String>>(0)?;
         let head = head.ok_or_else(|| Error::new(404, "unknown_lane", format!("there is no lane {lane}")))?;
-        let (redis, lane) = (stores.redis.clone(), lane.to_owned());
-        Ok((Self { connection, redis, lane, head: head.into(), was_reset: false, deadline }, row, reads))
+        let head = Head::new(&stores.redis, lane, head, deadline);
+        Ok((Self { connection, redis: stores.redis.clone(), lane: lane.to_owned(), head, deadline }, row, reads))
     }
 
     /// The Redis key of an entry in this lane.
@@ -87,7 +84,7 @@ impl Turn {
 
     /// Whether this turn has started a new generation, so that every older entry is absent.
     pub fn was_reset(&self) -> bool {
-        self.was_reset
+        self.head.was_reset
     }
 
     pub async fn query(&self, sql: &str, params: Params<'_>) -> Result<Vec<Row>> {
@@ -101,22 +98,24 @@ impl Turn {
     /// Runs a script that follows `lua/lib/head.lua`, whose key and two arguments go ahead of these.
     /// If Redis has another head, this resets the lane and runs the script again.
     pub async fn run<T: FromRedisValue>(&mut self, script: &Script, keys: &[String], args: &[&[u8]]) -> Result<T> {
-        let keys = [&[self.key("head")], keys].concat();
-        for _ in 0..4 {
-            match self.call(script, &keys, &self.head, args).await? {
-                Reply::Done { head, result } => {
-                    self.head = head;
-                    return Ok(redis::from_redis_value(result)?);
-                }
-                Reply::Diverged { found } => {
-                    if let Reply::Done { head, .. } = self.call(&RESET, &keys[..1], &found, &[]).await? {
-                        (self.head, self.was_reset) = (head, true);
-                        RESETS.inc();
-                    }
-                }
-            }
-        }
-        Err(Error::redis_unavailable("a lane's head keeps changing; do two deployments share WEIR_REDIS_PREFIX?"))
+        self.head.run(script, keys, args).await
+    }
+
+    /// The same while Postgres works on `writes`, which are done when this returns, even if the script fails.
+    pub async fn run_beside<T: FromRedisValue>(
+        &mut self,
+        writes: &[Write<'_>],
+        script: &Script,
+        keys: &[String],
+        args: &[&[u8]],
+    ) -> Result<T> {
+        let writing = timeout_at(self.deadline, write(&self.connection, writes, &[]));
+        let (written, result) = tokio::join!(writing, self.head.run(script, keys, args));
+        written?.and(result)
+    }
+
+    pub async fn write(&self, writes: &[Write<'_>]) -> Result<()> {
+        timeout_at(self.deadline, write(&self.connection, writes, &[])).await?
     }
 
     /// Resets the lane if Redis is out of step.
@@ -124,49 +123,31 @@ impl Turn {
         self.run(&CHECK, &[], &[]).await
     }
 
-    async fn call(&self, script: &Script, keys: &[String], head: &[u8], args: &[&[u8]]) -> Result<Reply> {
-        let nonce = random_hex::<8>();
-        let args = [&[head, nonce.as_bytes()], args].concat();
-        let (started, run) = (Instant::now(), || self.redis.run::<Vec<Value>>(script, keys, &args));
-        let reply = match timeout_at(self.deadline, run()).await? {
-            // The connection may only have been stale. If the first call did run, the second finds another head.
-            Err(error) if error.is(code::REDIS_UNAVAILABLE) && started.elapsed() < Duration::from_millis(100) => {
-                timeout_at(self.deadline, run()).await?
-            }
-            reply => reply,
-        };
-        let mut parts = reply?.into_iter();
-        match (parts.next(), parts.next(), parts.next()) {
-            (Some(Value::BulkString(tag)), Some(Value::BulkString(head)), Some(result)) if tag == b"ok" => {
-                Ok(Reply::Done { head, result })
-            }
-            (Some(Value::BulkString(tag)), Some(Value::BulkString(found)), None) if tag == b"diverged" => {
-                Ok(Reply::Diverged { found })
-            }
-            _ => Err(Error::redis_unavailable("a script's reply has the wrong shape")),
-        }
-    }
-
     /// Runs `writes`, stores the head and commits, in one round trip. After an error the outcome is unknown.
-    pub async fn commit(self, writes: &[Statement<'_>]) -> Result<Vec<Vec<Row>>> {
-        self.commit_with(("SELECT weir.finish_turn($1, $2, $3)", &[]), writes).await
-    }
-
-    /// The same, ending with a statement that does more than `weir.finish_turn($1, $2, $3)`. Its own parameters start at `$4`.
-    pub async fn commit_with(mut self, finishing: Statement<'_>, writes: &[Statement<'_>]) -> Result<Vec<Vec<Row>>> {
-        let head = String::from_utf8_lossy(&self.head);
-        let params = [&[&self.lane as _, &head as _, &self.was_reset as _], finishing.1].concat();
-        let closing: [Statement; 2] = [(finishing.0, &params), ("COMMIT", &[])];
+    pub async fn commit(mut self, writes: &[Statement<'_>]) -> Result<Vec<Vec<Row>>> {
+        let finish: Params = &[&self.lane, &self.head.token(), &self.head.was_reset];
+        let closing = [("SELECT weir.finish_turn($1, $2, $3)", finish), ("COMMIT", &[])];
         let mut results = timeout_at(self.deadline, pipeline(&self.connection, writes, &closing)).await??;
         self.connection.mark_idle();
         results.truncate(writes.len());
         Ok(results)
     }
+
+    /// The same with a statement fewer: `last` calls `weir.finish_turn` too, and gets its last two parameters from here.
+    pub async fn commit_with<'a>(mut self, mut writes: Vec<Write<'a>>, mut last: Write<'a>) -> Result<()> {
+        last.1.extend([Box::new(self.head.token()) as Param, Box::new(self.head.was_reset)]);
+        writes.push(last);
+        timeout_at(self.deadline, write(&self.connection, &writes, &[("COMMIT", &[])])).await??;
+        self.connection.mark_idle();
+        Ok(())
+    }
 }
 
-enum Reply {
-    Done { head: Vec<u8>, result: Value },
-    Diverged { found: Vec<u8> },
+async fn write(connection: &Connection, writes: &[Write<'_>], then: &[Statement<'_>]) -> Result<()> {
+    let params: Vec<Vec<_>> =
+        writes.iter().map(|(_, params)| params.iter().map(|param| &**param as _).collect()).collect();
+    let statements: Vec<Statement> = writes.iter().zip(&params).map(|((sql, _), params)| (*sql, &params[..])).collect();
+    pipeline(connection, &statements, then).await.map(drop)
 }
 
 /// Sends statements in order without waiting between them, and fails with the first that fails. A COMMIT after a

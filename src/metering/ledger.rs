@@ -6,9 +6,11 @@ use tokio_postgres::Row;
 use super::{
     answer::{Facts, Reason, Sources},
     request::{Mode, Sent},
+    script::{Cursors, Dips},
 };
 use crate::{
     error::Result,
+    lane::{Param, Turn, Write},
     value::{Name, Time},
 };
 
@@ -76,19 +78,68 @@ pub struct NewEntry<'a> {
     pub facts: Facts,
 }
 
-/// For [`Turn::commit_with`](crate::lane::Turn::commit_with).
-pub const RECORD_SQL: &str = "SELECT weir.finish_turn($1, $2, $3), weir.record_usage($1, $4, $5, $6, $7, $8, $9, $10,
-    $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24, $25, $26)";
+macro_rules! record_usage {
+    ($rest:literal) => {
+        concat!(
+            "SELECT weir.record_usage($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16,
+                $17, $18, $19, $20, $21, $22, $23, $24)",
+            $rest
+        )
+    };
+}
 
-type Column<'a> = Box<dyn ToSql + Send + Sync + 'a>;
+/// What one run of the script leaves Postgres to store.
+pub struct Records<'a> {
+    usage: Vec<Param<'a>>,
+    others: Vec<Write<'a>>,
+}
+
+impl<'a> Records<'a> {
+    /// `former_families` are refunded by lines that have left them.
+    pub fn new(
+        lane: &'a str,
+        now: Time,
+        (pools, former_families): (Vec<i32>, Vec<i32>),
+        entries: &[NewEntry<'a>],
+        Cursors { line, app, month, rate, at_ms }: Cursors,
+        dips: Dips,
+    ) -> Self {
+        let mut usage = vec![param(lane), param(now), param(pools), param(former_families)];
+        usage.extend(columns(entries));
+        let mut others = Vec::new();
+        if !line.is_empty() {
+            let moved = vec![param(line), param(app), param(month), param(rate), param(at_ms)];
+            others.push(("SELECT weir.record_cursors($1, $2, $3, $4, $5)", moved));
+        }
+        if !dips.pool.is_empty() {
+            let Dips { pool, month, before, after, taken } = dips;
+            let dipped = vec![param(pool), param(month), param(before), param(after), param(taken)];
+            others.push(("SELECT weir.raise_alerts($1, $2, $3, $4, $5)", dipped));
+        }
+        Self { usage, others }
+    }
+
+    pub fn into_writes(mut self) -> Vec<Write<'a>> {
+        self.others.push((record_usage!(""), self.usage));
+        self.others
+    }
+
+    pub async fn commit(self, turn: Turn) -> Result<()> {
+        turn.commit_with(self.others, (record_usage!(", weir.finish_turn($1, $25, $26)"), self.usage)).await
+    }
+}
+
+fn param<'a>(value: impl ToSql + Send + Sync + 'a) -> Param<'a> {
+    Box::new(value)
+}
 
 /// The arrays that `weir.record_usage` takes after its first four arguments.
-pub fn columns<'a>(entries: &[NewEntry<'a>]) -> [Column<'a>; 20] {
+fn columns<'a>(entries: &[NewEntry<'a>]) -> [Param<'a>; 20] {
     /// Trailing nulls are left off, and Postgres fills them in. For most columns that is all of them.
     fn column<'a, T: ToSql + Send + Sync + 'a>(
         entries: &[NewEntry<'a>],
         cell: impl Fn(&NewEntry<'a>) -> Option<T>,
-    ) -> Column<'a> {
+    ) -> Param<'a> {
         let length = entries.iter().rposition(|entry| cell(entry).is_some()).map_or(0, |last| last + 1);
         Box::new(entries[..length].iter().map(cell).collect::<Vec<_>>())
     }

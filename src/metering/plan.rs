@@ -26,6 +26,7 @@ pub struct Ask<'a> {
     pub line: i32,
     /// For a refund, the family that the usage took from, which the line may have left.
     pub family: Option<i32>,
+    pub left_family: bool,
     pub id: Option<&'a Name>,
     /// For a settlement, its usage's.
     pub sent: &'a Sent,
@@ -87,7 +88,16 @@ impl<'a> Planner<'a> {
         let moment =
             self.calendar.moment(sent.occurred_at.or(default_time).map_or(self.now, |time| time.min(self.now)));
         self.require_open(moment.day)?;
-        Ok(Plan::Ask(Ask { kind, line: route.line, family: route.family, id, sent, amount: sent.amount, moment }))
+        Ok(Plan::Ask(Ask {
+            kind,
+            line: route.line,
+            family: route.family,
+            left_family: false,
+            id,
+            sent,
+            amount: sent.amount,
+            moment,
+        }))
     }
 
     fn plan_settlement(
@@ -114,7 +124,8 @@ impl<'a> Planner<'a> {
         let amount = settled - usage.facts.sources.total();
         let family = if amount < 0 { usage.family } else { route.family };
         let (kind, moment) = (Kind::Settle { usage, settled }, Moment::on_day(usage.facts.occurred_at, usage.day));
-        Ok(Plan::Ask(Ask { kind, line: route.line, family, id, sent: &usage.sent, amount, moment }))
+        let left_family = family != route.family;
+        Ok(Plan::Ask(Ask { kind, line: route.line, family, left_family, id, sent: &usage.sent, amount, moment }))
     }
 
     fn require_open(&self, day: i32) -> Result<()> {

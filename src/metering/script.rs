@@ -1,5 +1,7 @@
 //! Puts a turn's requests to `lua/metering/decide.lua`, loading whatever Redis lacks, and unpacks its results.
 
+use std::mem::take;
+
 use bytes::{Buf, BufMut};
 use foldhash::HashMap;
 use redis::Value;
@@ -11,7 +13,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result, code},
-    lane::Turn,
+    lane::{Turn, Write},
     store::Script,
 };
 
@@ -60,31 +62,42 @@ pub struct Results {
     pub dips: Dips,
 }
 
+/// What a turn knows of the settings, as of its latest reading of them.
+pub struct Settings {
+    pub switches_off: String,
+    /// Whether Redis may be behind on some pool.
+    pub any_unrelayed: bool,
+}
+
+/// For each ask, the latest before it with the same id.
+pub fn twins<'a>(asks: &[Ask<'a>]) -> Vec<Option<usize>> {
+    let mut latest = HashMap::with_capacity_and_hasher(asks.len(), Default::default());
+    let twin = |(place, ask): (usize, &Ask<'a>)| match ask.kind {
+        Kind::Check => None,
+        _ => latest.insert((ask.line, ask.id, ask.settled().is_some()), place),
+    };
+    asks.iter().enumerate().map(twin).collect()
+}
+
 /// A batch in the script's terms. Pools, apps and asks are numbered from 1, and 0 is none.
 #[derive(Default)]
 pub struct Packed {
     pub pools: Vec<i32>,
     requests: Vec<u8>,
     apps: Vec<u8>,
-    /// For each ask, the latest before it with the same id.
     twins: Vec<Option<usize>>,
 }
 
 impl Packed {
-    pub fn new(asks: &[Ask]) -> Result<Self> {
-        let mut packed = Self { requests: Vec::with_capacity(asks.len() * 36), ..Self::default() };
+    pub fn new(asks: &[Ask], twins: &[Option<usize>]) -> Result<Self> {
+        let mut packed =
+            Self { requests: Vec::with_capacity(asks.len() * 36), twins: twins.to_vec(), ..Self::default() };
         let sized = || HashMap::with_capacity_and_hasher(asks.len() * 2, Default::default());
         let (mut pool_numbers, mut app_numbers, mut apps) = (sized(), HashMap::default(), Vec::new());
-        let mut latest = HashMap::with_capacity_and_hasher(asks.len(), Default::default());
 
-        for (place, ask) in asks.iter().enumerate() {
+        for (ask, twin) in asks.iter().zip(twins) {
             let line = number(&mut pool_numbers, &mut packed.pools, ask.line);
             let family = ask.family.map_or(0, |family| number(&mut pool_numbers, &mut packed.pools, family));
-            let twin = match ask.kind {
-                Kind::Check => None,
-                _ => latest.insert((ask.line, ask.id, ask.settled().is_some()), place),
-            };
-            packed.twins.push(twin);
             let mode = match ask.sent.mode.unwrap_or_default() {
                 Mode::Partial => b'p',
                 Mode::All => b'a',
@@ -118,14 +131,14 @@ impl Packed {
         Ok(packed)
     }
 
-    /// `any_unrelayed` says that Redis may be behind on some pool's settings. Each load takes in the pools of the one
-    /// before, and the switches, so that everything fresh comes from one snapshot.
+    /// `earlier` records the turn's asks before these. It runs beside the script, but ahead of any load, which must see it.
+    /// Each load takes in the pools of the one before, and the switches, so that everything fresh comes from one snapshot.
     pub async fn decide(
         &self,
         turn: &mut Turn,
         asks: &[Ask<'_>],
-        mut switches_off: String,
-        any_unrelayed: bool,
+        settings: &mut Settings,
+        mut earlier: &[Write<'_>],
     ) -> Result<Results> {
         let prefix = turn.key("pool:");
         let keys: Vec<_> =
@@ -133,17 +146,18 @@ impl Packed {
         let (mut wanted, mut loaded) = (Vec::new(), "[]".to_owned());
         let mut full = false;
         for round in 0..3 {
-            if round > 0 || any_unrelayed {
+            if round > 0 || settings.any_unrelayed {
+                turn.write(take(&mut earlier)).await?;
                 let (pools, days) = periods(asks);
                 let row = turn.row(LOAD_SQL, &[&pools, &days, &wanted]).await?;
-                (switches_off, loaded) = (row.try_get(0)?, row.try_get(1)?);
+                // The turn's other pools may be behind this newer snapshot.
+                (*settings, loaded) =
+                    (Settings { switches_off: row.try_get(0)?, any_unrelayed: true }, row.try_get(1)?);
             }
             let reply: Vec<Value> = loop {
                 let (script, room) = if full { (&DECIDE_WHEN_FULL, b"drop") } else { (&DECIDE, b"keep") };
-                match turn
-                    .run(script, &keys, &[switches_off.as_bytes(), loaded.as_bytes(), &self.requests, &self.apps, room])
-                    .await
-                {
+                let args = [settings.switches_off.as_bytes(), loaded.as_bytes(), &self.requests, &self.apps, room];
+                match turn.run_beside(take(&mut earlier), script, &keys, &args).await {
                     Err(error) if error.is(code::REDIS_FULL) && !full => full = true,
                     reply => break reply?,
                 }

@@ -1,9 +1,8 @@
-//! A metering turn: a batch of one lane's requests, decided in one script and recorded in one commit.
+//! A metering turn: a batch of one lane's requests, decided by a script and recorded in one commit.
 
 use std::sync::LazyLock;
 
 use foldhash::HashMap;
-use postgres_types::ToSql;
 use prometheus_client::metrics::{
     counter::Counter,
     family::Family,
@@ -13,19 +12,22 @@ use prometheus_client::metrics::{
 use super::{
     answer::{Answered, Facts},
     calendar::Calendar,
-    ledger::{self, Entry, NewEntry, select_entries},
+    ledger::{Entry, NewEntry, Records, select_entries},
     plan::{Ask, Kind, Plan, Planner, same_usage},
     request::{Action, Request},
     router::{LaneNumber, ROUTES_SQL, Route, Router},
-    script::{Cursors, Decided, Dips, Packed, Results},
+    script::{Decided, Packed, Results, Settings, twins},
 };
 use crate::{
     error::{Error, Result, code},
-    lane::{Statement, Turn},
+    lane::Turn,
     store::Stores,
     telemetry::register,
     value::Time,
 };
+
+/// A larger turn goes in parts, so that Redis decides one while Postgres records the one before.
+const MAX_PART_ASKS: usize = 400;
 
 const BEGIN_SQL: &str = "SELECT * FROM weir.begin_metering_turn($1, $2, $3, $4)";
 const STORED_SQL: &str = select_entries!(" FROM weir.stored_usage($1, $2) l");
@@ -68,7 +70,7 @@ async fn attempt(stores: &Stores, router: &Router, lane: LaneNumber, items: &[It
     let pools: Vec<i32> = items.iter().flat_map(|item| [Some(item.route.line), item.route.family]).flatten().collect();
     let (lines, ids): (Vec<i32>, Vec<&str>) =
         items.iter().filter_map(|item| Some((item.route.line, &**item.request.id.as_ref()?))).unzip();
-    let (mut turn, state) = Turn::begin_with(stores, &name, (BEGIN_SQL, &[&name, &pools, &lines, &ids])).await?;
+    let (turn, state) = Turn::begin_with(stores, &name, (BEGIN_SQL, &[&name, &pools, &lines, &ids])).await?;
     let stored = if state.try_get("any_stored")? { turn.query(STORED_SQL, &[&lines, &ids]).await? } else { Vec::new() };
     let stored = stored.iter().map(Entry::read).collect::<Result<Vec<_>>>()?;
 
@@ -84,7 +86,7 @@ async fn attempt(stores: &Stores, router: &Router, lane: LaneNumber, items: &[It
 
     let mut outcomes: Vec<Outcome> = vec![None; items.len()];
     let (mut asks, mut places) = (Vec::with_capacity(items.len()), Vec::with_capacity(items.len()));
-    let (mut former_families, mut refused_places) = (Vec::new(), Vec::new());
+    let mut refused_places = Vec::new();
     for (place, (item, route)) in items.iter().zip(routes).enumerate() {
         let Some(route) = route else { continue };
         match planner.plan(&item.request, route) {
@@ -94,49 +96,64 @@ async fn attempt(stores: &Stores, router: &Router, lane: LaneNumber, items: &[It
             }
             Ok(Plan::Replay(facts)) => outcomes[place] = Some(Ok((facts, true))),
             Ok(Plan::Ask(ask)) => {
-                former_families.extend(ask.family.filter(|_| ask.family != route.family));
                 asks.push(ask);
                 places.push(place);
             }
         }
     }
-    if asks.is_empty() {
-        turn.commit(&[]).await?;
-        return Ok(outcomes);
-    }
 
-    let packed = Packed::new(&asks)?;
     // The state was read for the families that the old routes named.
     let any_unrelayed = rerouted || state.try_get("any_unrelayed")?;
-    let Results { decided, cursors, dips } =
-        packed.decide(&mut turn, &asks, state.try_get("switches_off")?, any_unrelayed).await?;
-
-    let mut entries = Vec::with_capacity(asks.len());
+    let settings = Settings { switches_off: state.try_get("switches_off")?, any_unrelayed };
+    let decided = decide_and_commit(turn, &name, now, settings, &asks).await?;
     for ((ask, decided), &place) in asks.iter().zip(decided).zip(&places) {
         outcomes[place] = match decided {
-            Decided::Answer { sources, reason, wait_ms, remaining } => {
-                let hold_seconds = ask.sent.hold_seconds.filter(|_| !matches!(ask.kind, Kind::Check));
-                let (amount, occurred_at) = (ask.amount, ask.moment.time);
-                let facts =
-                    Facts { amount, sources, reason, remaining, wait_ms, occurred_at, recorded_at: now, hold_seconds };
-                entries.extend(entry(ask, facts));
-                Some(Ok((facts, false)))
-            }
             Decided::Repeat(first) => match ask.repeat_of(&asks[first]) {
                 Ok(()) => replay(&outcomes[places[first]]),
                 Err(conflict) => Some(Err(conflict)),
             },
-            refusal => Some(Err(refused(&refusal, &items[place].request))),
+            _ => Some(
+                facts(ask, &decided, now)
+                    .map(|facts| (facts, false))
+                    .ok_or_else(|| refused(&decided, &items[place].request)),
+            ),
         };
     }
-
     if !refused_places.is_empty() {
         meet_earlier_rows(items, &asks, &places, &refused_places, &mut outcomes);
     }
-
-    record(turn, now, &packed.pools, &former_families, &entries, &cursors, &dips).await?;
-    count(&entries);
     Ok(outcomes)
+}
+
+async fn decide_and_commit(
+    mut turn: Turn,
+    lane: &str,
+    now: Time,
+    mut settings: Settings,
+    asks: &[Ask<'_>],
+) -> Result<Vec<Decided>> {
+    // The script finds a repeated id only within one part.
+    let twins = twins(asks);
+    let parts = if twins.iter().any(Option::is_some) { 1 } else { asks.len().div_ceil(MAX_PART_ASKS).max(1) };
+    let size = asks.len().div_ceil(parts).max(1);
+
+    let (mut all, mut entries) = (Vec::with_capacity(asks.len()), Vec::with_capacity(asks.len()));
+    let mut unwritten: Option<Records> = None;
+    for (asks, twins) in asks.chunks(size).zip(twins.chunks(size)) {
+        let (packed, earlier) = (Packed::new(asks, twins)?, unwritten.map_or_else(Vec::new, Records::into_writes));
+        let Results { decided, cursors, dips } = packed.decide(&mut turn, asks, &mut settings, &earlier).await?;
+        let first = entries.len();
+        entries.extend(asks.iter().zip(&decided).filter_map(|(ask, decided)| entry(ask, facts(ask, decided, now)?)));
+        let former_families = asks.iter().filter(|ask| ask.left_family).filter_map(|ask| ask.family).collect();
+        unwritten = Some(Records::new(lane, now, (packed.pools, former_families), &entries[first..], cursors, dips));
+        all.extend(decided);
+    }
+    match unwritten {
+        Some(records) => records.commit(turn).await?,
+        None => drop(turn.commit(&[]).await?),
+    }
+    count(&entries);
+    Ok(all)
 }
 
 /// Each item's route as of this turn, or `None` for a stray, and whether any had to be looked up again.
@@ -182,6 +199,13 @@ fn replay(first: &Outcome) -> Outcome {
     first.clone().map(|answer| answer.map(|(facts, _)| (facts, true)))
 }
 
+fn facts(ask: &Ask, decided: &Decided, now: Time) -> Option<Facts> {
+    let &Decided::Answer { sources, reason, wait_ms, remaining } = decided else { return None };
+    let hold_seconds = ask.sent.hold_seconds.filter(|_| !matches!(ask.kind, Kind::Check));
+    let (amount, occurred_at) = (ask.amount, ask.moment.time);
+    Some(Facts { amount, sources, reason, remaining, wait_ms, occurred_at, recorded_at: now, hold_seconds })
+}
+
 fn entry<'a>(ask: &Ask<'a>, facts: Facts) -> Option<NewEntry<'a>> {
     let id = ask.id.filter(|_| !matches!(ask.kind, Kind::Check))?;
     Some(NewEntry {
@@ -205,35 +229,6 @@ fn refused(refusal: &Decided, Request { line, .. }: &Request) -> Error {
             Error::new(422, "before_since", detail)
         }
         _ => Error::new(422, "counter_overflow", "this amount would take the month's usage past 2^53 - 1"),
-    }
-}
-
-async fn record(
-    turn: Turn,
-    now: Time,
-    pools: &[i32],
-    former_families: &[i32],
-    entries: &[NewEntry<'_>],
-    cursors: &Cursors,
-    dips: &Dips,
-) -> Result<()> {
-    let columns = ledger::columns(entries);
-    let mut usage: Vec<&(dyn ToSql + Sync)> = vec![&now, &pools, &former_families];
-    usage.extend(columns.iter().map(|column| &**column as &(dyn ToSql + Sync)));
-    let Cursors { line, app, month, rate, at_ms } = cursors;
-    let moved: [&(dyn ToSql + Sync); 5] = [line, app, month, rate, at_ms];
-    let dipped: [&(dyn ToSql + Sync); 5] = [&dips.pool, &dips.month, &dips.before, &dips.after, &dips.taken];
-
-    let mut writes: Vec<Statement> = Vec::new();
-    if !line.is_empty() {
-        writes.push(("SELECT weir.record_cursors($1, $2, $3, $4, $5)", &moved));
-    }
-    if !dips.pool.is_empty() {
-        writes.push(("SELECT weir.raise_alerts($1, $2, $3, $4, $5)", &dipped));
-    }
-    match entries {
-        [] => turn.commit(&writes).await.map(drop),
-        _ => turn.commit_with((ledger::RECORD_SQL, &usage), &writes).await.map(drop),
     }
 }
 

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use redis::{Cmd, FromRedisValue, RedisError, RedisResult};
+use redis::{Cmd, FromRedisValue, RedisError, RedisResult, ToRedisArgs};
 use tokio::{sync::Mutex, time::timeout};
 
 use super::{
@@ -86,7 +86,12 @@ impl Redis {
     }
 
     /// Runs a script, and sends its text if Redis has forgotten it.
-    pub async fn run<T: FromRedisValue>(&self, script: &Script, keys: &[String], args: &[&[u8]]) -> Result<T> {
+    pub async fn run<T: FromRedisValue>(
+        &self,
+        script: &Script,
+        keys: &[impl ToRedisArgs],
+        args: &[&[u8]],
+    ) -> Result<T> {
         let call = |verb: &str, script: &str| {
             let mut command = redis::cmd(verb);
             command.arg(script).arg(keys.len()).arg(keys);

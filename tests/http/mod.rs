@@ -128,7 +128,7 @@ async fn silent_and_stalled_clients_are_let_go() {
 }
 
 #[tokio::test]
-async fn a_full_route_refuses_before_parsing_while_others_serve_and_then_recovers() {
+async fn a_full_route_refuses_large_bodies_unparsed_while_other_requests_are_served() {
     let stack = Stack::start().await;
     let weir = stack.serve().await;
     stack.sql("SELECT weir.put_line('one', unlimited => true)").await;
@@ -144,7 +144,11 @@ async fn a_full_route_refuses_before_parsing_while_others_serve_and_then_recover
     refusal.refused(503, "overloaded", "");
     assert_eq!(refusal.header("retry-after"), "1");
     send("not JSON").await.refused(503, "overloaded", "");
-    weir.put("/v1/lines/two", json!({"allowance": 1})).await.ok();
+    weir.post("/v1/usage/batch", json!({})).await.refused(422, "invalid_value", "array");
+    Reply::of(weir.request("PUT", "/v1/lines/two").body(format!("{:60000}", r#"{"allowance": 1}"#)))
+        .await
+        .unwrap()
+        .ok();
 
     drop(blocker);
     calls.count().await;

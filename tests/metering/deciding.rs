@@ -294,3 +294,38 @@ async fn the_lane_count_changes_under_load_without_an_overspend() {
     assert_eq!(stack.rows("SELECT DISTINCT used FROM weir.family_balances").await, json!([{"used": 100}]));
     stack.assert_consistent().await;
 }
+
+#[tokio::test]
+async fn a_long_batch_on_one_lane_spends_each_unit_once_whatever_is_loaded_midway() {
+    let stack = Stack::start().await;
+    stack.set_clock("2026-05-20T12:00:00Z").await;
+    let weir = stack.serve().await;
+    for family in ["relayed", "unrelayed", "repeated"] {
+        if family == "unrelayed" {
+            stack.stop_relay().await;
+        }
+        stack
+            .sql(&format!(
+                "SELECT weir.put_family('{family}', 1500);
+                 SELECT weir.put_line('{family}-' || n, 0, '{family}') FROM generate_series(0, 6) n"
+            ))
+            .await;
+        if family == "relayed" {
+            stack.outbox_drained().await;
+        }
+        // New lines and days keep turning up, and the first line comes back to a day that it has left.
+        let usage = |n: usize| {
+            let (line, day) = (if n.is_multiple_of(2) { 0 } else { n / 300 }, 10 + n / 450 % 2);
+            let id = if family == "repeated" && n == 1998 { 0 } else { n };
+            json!({"id": id.to_string(), "line": format!("{family}-{line}"), "amount": 1, "occurred_at": format!("2026-05-{day}T00:00:00Z")})
+        };
+        let answers = weir.post("/v1/usage/batch", (0..2000).map(usage).collect()).await.ok();
+        for (n, answer) in answers.as_array().unwrap().iter().enumerate() {
+            let replayed = family == "repeated" && n == 1998;
+            assert_has(answer, json!({"shared": u8::from(n < 1500 || replayed), "replayed": replayed}));
+        }
+    }
+    stack.start_relay().await;
+    assert_eq!(stack.rows("SELECT DISTINCT used FROM weir.family_balances").await, json!([{"used": 1500}]));
+    stack.assert_consistent().await;
+}

@@ -12,7 +12,9 @@ DECLARE
     others text[];
     first_seq bigint;
 BEGIN
-    IF cardinality(_former_families) > 0 THEN
+    IF cardinality(_line) = 0 THEN
+        RETURN;
+    ELSIF cardinality(_former_families) > 0 THEN
         others := array_remove(ARRAY(SELECT weir.lane_of(unnest(_former_families), lanes) FROM weir.settings), _lane);
         PERFORM weir.lock_lanes(others), weir.void_lanes(others);
     END IF;
