@@ -6,7 +6,7 @@ use std::{
 };
 
 use nix::sys::signal::Signal;
-use rand::{RngExt, rngs::StdRng, seq::IndexedRandom};
+use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use tokio::time::sleep;
 
 use crate::support::{
@@ -71,10 +71,12 @@ enum Mend {
 
 impl Victims {
     /// Returns how many faults of each kind took effect.
-    pub async fn torment(&mut self, mut rng: StdRng, duration: Duration) -> BTreeMap<Kind, u64> {
+    pub async fn torment(&mut self, mut seeds: StdRng, duration: Duration) -> BTreeMap<Kind, u64> {
         let (started, mut counts) = (Instant::now(), BTreeMap::new());
         let (mut mends, mut sessions) = (Vec::<(Instant, Mend)>::new(), Vec::new());
         while started.elapsed() < duration {
+            // Timing decides whether a fault is skipped, and with it its draws. That mustn't shift the later faults.
+            let mut rng = StdRng::seed_from_u64(seeds.random());
             // Now and then a calm spell, in which work that waits for health, such as a sweep, gets to run.
             let pause_ms = if rng.random_ratio(1, 50) { 6000 } else { rng.random_range(20..400) };
             let next = (Instant::now() + Duration::from_millis(pause_ms)).min(started + duration);
