@@ -34,7 +34,7 @@ pub enum Kind {
     EvictKeys,
     FlushScripts,
     OpenTransaction,
-    /// A request or its reply is delayed, dropped or repeated.
+    /// A request or its reply is delayed or dropped, or a Redis script is run twice.
     PostgresWire,
     RedisWire,
 }
@@ -175,12 +175,13 @@ impl Victims {
             Fault::LoseReply,
             Fault::LoseReply,
             Fault::Delay(delay),
+            Fault::DelayReply(delay),
             Fault::DeliverLate(delay),
             if rng.random_ratio(1, 4) { Fault::Silence } else { Fault::LoseReply },
             Fault::RepeatBefore,
             Fault::RepeatAfter(delay),
         ];
-        let fault = *faults[..if redis { 8 } else { 6 }].choose(rng).unwrap();
+        let fault = *faults[..if redis { 9 } else { 7 }].choose(rng).unwrap();
         drop(self.proxies[usize::from(redis)].on(rng.random_range(1..20), if redis { "EVAL" } else { "" }, fault));
     }
 

@@ -15,7 +15,7 @@ use tokio::{
     net::{TcpListener, TcpStream},
     sync::oneshot,
     task::{JoinHandle, JoinSet},
-    time::{sleep, timeout},
+    time::{Instant, sleep, sleep_until, timeout},
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -28,9 +28,11 @@ pub enum Fault {
     Silence,
     /// The request is held up.
     Delay(Duration),
+    /// The server gets the request at once. Its reply is held up, and so are those behind it.
+    DelayReply(Duration),
     /// The connection closes, and the server gets the request later all the same.
     DeliverLate(Duration),
-    /// Redis only: the command is run on another connection too, before or after.
+    /// Redis only: the command is run on another connection too, before or after. That reply goes nowhere.
     RepeatBefore,
     RepeatAfter(Duration),
 }
@@ -140,6 +142,7 @@ async fn carry(mut client: TcpStream, shared: Arc<Shared>) -> io::Result<()> {
     let mut server = shared.connect().await?;
     let (mut from_client, mut to_client) = client.split();
     let (mut from_server, mut to_server) = server.split();
+    let held_until = Mutex::new(None);
     let requests = async {
         let mut buffer = Vec::new();
         loop {
@@ -154,6 +157,7 @@ async fn carry(mut client: TcpStream, shared: Arc<Shared>) -> io::Result<()> {
             match shared.fault_for(&buffer[..length]) {
                 None => {}
                 Some(Fault::Delay(delay)) => sleep(delay).await,
+                Some(Fault::DelayReply(delay)) => *held_until.lock() = Some(Instant::now() + delay),
                 Some(Fault::RepeatBefore) => shared.run_elsewhere(&buffer[..length]).await?,
                 Some(Fault::RepeatAfter(delay)) => {
                     let (shared, command) = (shared.clone(), buffer[..length].to_vec());
@@ -164,9 +168,21 @@ async fn carry(mut client: TcpStream, shared: Arc<Shared>) -> io::Result<()> {
             to_server.write_all(buffer.drain(..length).as_slice()).await?;
         }
     };
+    let replies = async {
+        let mut buffer = Vec::with_capacity(8 * 1024);
+        while from_server.read_buf(&mut buffer).await? > 0 {
+            let held = held_until.lock().take();
+            if let Some(until) = held {
+                sleep_until(until).await;
+            }
+            to_client.write_all(&buffer).await?;
+            buffer.clear();
+        }
+        Ok(())
+    };
     let (fault, unsent) = tokio::select! {
         ended = requests => ended?,
-        ended = tokio::io::copy(&mut from_server, &mut to_client) => return ended.map(drop),
+        ended = replies => return ended,
     };
 
     match fault {
