@@ -100,6 +100,7 @@ impl Victims {
             match kind {
                 Kind::KillProcess | Kind::FreezeProcess if process_down => continue,
                 Kind::KillProcess => {
+                    self.processes[process].assert_unharmed();
                     self.processes[process].kill();
                     mend = Some(Mend::Restart(process));
                 }
@@ -164,6 +165,7 @@ impl Victims {
         for (_, mend) in mends {
             self.mend(mend).await;
         }
+        self.processes.iter_mut().for_each(Process::assert_unharmed);
         counts.extend([Kind::PostgresWire, Kind::RedisWire].into_iter().zip(self.proxies.iter().map(Proxy::fired)));
         counts
     }
@@ -189,7 +191,10 @@ impl Victims {
         match mend {
             Mend::Restart(process) => {
                 // A process that can't check the schema at its start rightly ends.
-                while !self.processes[process].try_restart().await {}
+                while !self.processes[process].try_restart().await {
+                    let ended = self.processes[process].ended().unwrap();
+                    assert_eq!(ended.code(), Some(1), "weir crashed as it started: {ended}");
+                }
             }
             Mend::Thaw(process) => self.processes[process].signal(Signal::SIGCONT),
             Mend::ResumeRedis => self.stack.redis.resume().unwrap(),

@@ -21,7 +21,7 @@ use tokio::time::sleep;
 use weir::store::{Postgres, Stores};
 
 use self::faults::Victims;
-use crate::support::{Client, Reply, Stack, proxy::Proxy};
+use crate::support::{Client, Process, Reply, Stack, proxy::Proxy};
 
 /// After the last fault, every feature must serve again within this time.
 const RECOVERY: Duration = Duration::from_secs(10);
@@ -117,6 +117,7 @@ async fn no_fault_makes_an_answer_wrong() {
     })
     .await;
     victims.stack.assert_consistent().await;
+    victims.processes.iter_mut().for_each(Process::assert_unharmed);
 }
 
 /// Runs every workload for as long as `faults` runs, which is about `seconds`, and then checks their histories.

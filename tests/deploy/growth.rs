@@ -31,6 +31,7 @@ async fn under_load(stack: &Stack, env: &[(&str, &str)], change: impl AsyncFnOnc
     })
     .await;
     stack.assert_consistent().await;
+    processes.iter_mut().for_each(Process::assert_unharmed);
 }
 
 async fn traffic_flows(stack: &Stack) {

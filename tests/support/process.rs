@@ -38,7 +38,7 @@ impl Process {
     async fn ready(&mut self) -> bool {
         let mut ended = false;
         eventually("weir serves", async || {
-            ended = self.child.try_wait().unwrap().is_some();
+            ended = self.ended().is_some();
             ended || self.client.try_send("GET", "/healthz", None).await.is_some()
         })
         .await;
@@ -61,7 +61,7 @@ impl Process {
     /// Sends SIGTERM, and waits for the process to end.
     pub async fn terminate(&mut self) -> ExitStatus {
         self.signal(Signal::SIGTERM);
-        eventually("weir ends", async || self.child.try_wait().unwrap().is_some()).await;
+        eventually("weir ends", async || self.ended().is_some()).await;
         self.child.wait().unwrap()
     }
 
@@ -76,8 +76,22 @@ impl Process {
         self.ready().await
     }
 
+    /// How it ended, unless it runs or is frozen.
+    pub fn ended(&mut self) -> Option<ExitStatus> {
+        self.child.try_wait().unwrap()
+    }
+
+    /// Asserts that it has not ended, and that nothing has panicked in it since its first start.
+    #[track_caller]
+    pub fn assert_unharmed(&mut self) {
+        assert_eq!(self.ended(), None, "weir on port {} ended by itself", self.port);
+        if let Some(panic) = self.log().lines().find(|line| line.contains("panicked")) {
+            panic!("weir on port {}: {panic}", self.port);
+        }
+    }
+
     pub fn log(&self) -> String {
-        fs::read_to_string(&self.log).unwrap_or_default()
+        String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
     }
 
     /// The most memory that it has had resident, on Linux.
