@@ -9,6 +9,7 @@ use nix::sys::signal::Signal;
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use tokio::time::sleep;
 
+use super::{Run, now_ms};
 use crate::support::{
     Process, Stack,
     proxy::{Fault, Proxy},
@@ -71,8 +72,8 @@ enum Mend {
 
 impl Victims {
     /// Returns how many faults of each kind took effect.
-    pub async fn torment(&mut self, mut seeds: StdRng, duration: Duration) -> BTreeMap<Kind, u64> {
-        let (started, mut counts) = (Instant::now(), BTreeMap::new());
+    pub async fn torment(&mut self, run: &Run, duration: Duration) -> BTreeMap<Kind, u64> {
+        let (started, mut seeds, mut counts) = (Instant::now(), run.rng("faults"), BTreeMap::new());
         let (mut mends, mut sessions) = (Vec::<(Instant, Mend)>::new(), Vec::new());
         while started.elapsed() < duration {
             // Timing decides whether a fault is skipped, and with it its draws. That mustn't shift the later faults.
@@ -110,6 +111,9 @@ impl Victims {
                 }
                 Kind::CrashPostgres => {
                     self.stack.postgres.crash();
+                    let down_ms = now_ms();
+                    sleep(lasts).await;
+                    run.postgres_outages_ms.borrow_mut().push(down_ms..now_ms());
                     self.stack.postgres.resume().unwrap();
                 }
                 Kind::DropPostgresConnections => {

@@ -11,6 +11,7 @@ mod rooms;
 
 use std::{
     cell::{Cell, RefCell},
+    ops::Range,
     time::{Duration, Instant},
 };
 
@@ -35,6 +36,8 @@ pub struct Run {
     pub postgres: Postgres,
     /// Straight to Redis, for stream producers.
     pub redis: weir::store::Redis,
+    /// Times throughout which Postgres was down. It came back somewhat later.
+    postgres_outages_ms: RefCell<Vec<Range<i64>>>,
     over: Cell<bool>,
     violations: RefCell<Vec<String>>,
 }
@@ -93,6 +96,11 @@ impl Run {
     }
 }
 
+/// The test starts Postgres locally, so this is its clock too.
+fn now_ms() -> i64 {
+    jiff::Timestamp::now().as_millisecond()
+}
+
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name)
         .map_or(default, |value| value.parse().unwrap_or_else(|_| panic!("{name} must be a whole number")))
@@ -112,7 +120,7 @@ async fn no_fault_makes_an_answer_wrong() {
     let clients = processes.iter().map(|process| Client::clone(process)).collect();
     let mut victims = Victims { processes, proxies, stack };
     withstand(seed, seconds, stores, clients, async |run| {
-        let counts = victims.torment(run.rng("faults"), Duration::from_secs(seconds)).await;
+        let counts = victims.torment(run, Duration::from_secs(seconds)).await;
         println!("{} faults: {counts:?}", counts.values().sum::<u64>());
     })
     .await;
@@ -127,6 +135,7 @@ pub async fn withstand(seed: u64, seconds: u64, stores: Stores, clients: Vec<Cli
         clients,
         postgres: stores.postgres.within(Duration::from_secs(120)),
         redis: stores.redis,
+        postgres_outages_ms: RefCell::default(),
         over: Cell::new(false),
         violations: RefCell::default(),
     };

@@ -8,7 +8,7 @@ use rand::{RngExt, rngs::StdRng};
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
-use super::Run;
+use super::{Run, now_ms};
 use crate::support::Client;
 
 pub const LEFT_OPEN: &str = r#"SELECT weir.patch_room('busy', '{"state": "closed"}')"#;
@@ -34,11 +34,6 @@ struct Visit {
 
 pub struct Workload {
     visits: RefCell<Vec<Visit>>,
-}
-
-/// The test starts Postgres locally, so this is its clock too.
-fn now_ms() -> i64 {
-    jiff::Timestamp::now().as_millisecond()
 }
 
 pub async fn set_up(run: &Run) -> Workload {
@@ -109,6 +104,7 @@ impl Workload {
         for row in run.rows(&all).await {
             tickets.entry(row["member"].as_str().unwrap().into()).or_default().push(row);
         }
+        let outages = check_outages(run, tickets.values().flatten());
         let visits = self.visits.borrow();
         for visit in visits.iter() {
             // A join that was delivered late may have given the member a ticket that nobody was told of.
@@ -122,8 +118,21 @@ impl Workload {
         }
         let answers: usize = visits.iter().map(|visit| visit.answers.len()).sum();
         let swept = tickets.values().flatten().filter(|row| row["reason"] == "absent").count();
-        println!("rooms: {answers} answers checked, in {} visits; {swept} swept", visits.len());
+        println!("rooms: {answers} answers checked, in {} visits; {swept} swept; {outages} long outages", visits.len());
     }
+}
+
+/// Nobody is given up until a full limit after Postgres has been down for longer than the gap allowed between rounds.
+/// Failed polls would prove less: weir can't know of one that was sent to a dead process. Returns the outages checked.
+fn check_outages<'a>(run: &Run, tickets: impl Iterator<Item = &'a Value>) -> usize {
+    let mut outages = run.postgres_outages_ms.take();
+    outages.retain(|outage| outage.end - outage.start >= ROUND_MS);
+    for row in tickets.filter(|row| row["reason"] == "absent" || row["reason"] == "unclaimed") {
+        let ended_ms = row["ended_ms"].as_i64().unwrap();
+        let outage = outages.iter().find(|outage| (outage.end..outage.end + ABSENT_MS).contains(&ended_ms));
+        run.require(outage.is_none(), || format!("rooms: given up too soon after the outage {outage:?}: {row}"));
+    }
+    outages.len()
 }
 
 async fn visit(run: &Run, rng: &mut StdRng, member: String) -> Visit {
@@ -162,6 +171,11 @@ impl Visit {
         let (joined_ms, ended_ms) = (row["joined_ms"].as_i64().unwrap(), row["ended_ms"].as_i64().unwrap_or(i64::MAX));
         if joined_ms > self.answers[0].received_ms || ended_ms < self.answers[0].sent_ms - 5000 {
             return Some("it is of another time");
+        }
+        // A join that admits at once doesn't claim.
+        let claimed = self.answers[1..].iter().any(|answer| answer.status["state"] == "admitted");
+        if claimed && (row["claimed_at"].is_null() || row["reason"] == "unclaimed") {
+            return Some("its claim is not recorded");
         }
         self.answers.iter().find_map(|Answer { sent_ms, received_ms, status }| match status["state"].as_str() {
             Some("waiting") if status["returning"] != row["returning"] => Some("returning differs"),
