@@ -85,8 +85,12 @@ impl Workload {
     }
 
     /// Returns once the process has decided something.
-    pub async fn probe(&self, client: &Client) {
-        spend(client, "probe", &client.url, 1).await;
+    pub async fn probe(&self, client: &Client, name: &str) {
+        spend(client, "probe", name, 1).await;
+    }
+
+    pub async fn probe_stream(&self, run: &Run) {
+        run.probe_stream("usage", "usage", json!({"line": "probe", "amount": 1})).await;
     }
 
     pub async fn check(&self, run: &Run) {

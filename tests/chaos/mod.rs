@@ -22,10 +22,13 @@ use tokio::time::sleep;
 use weir::store::{Postgres, Stores};
 
 use self::faults::Victims;
-use crate::support::{Client, Process, Reply, Stack, proxy::Proxy};
+use crate::support::{Client, Process, Reply, Stack, eventually, proxy::Proxy};
 
 /// After the last fault, every feature must serve again within this time.
 const RECOVERY: Duration = Duration::from_secs(10);
+/// Streams have 15 s more, after which an entry is taken from a consumer that failed with it in hand. That also covers
+/// the 10 s for which a consumer's breaker stays open.
+const STREAM_RECOVERY: Duration = Duration::from_secs(25);
 
 /// What a workload has to work with.
 pub struct Run {
@@ -35,7 +38,7 @@ pub struct Run {
     /// Straight to Postgres, as from psql. It fails with a 503 while Postgres is down.
     pub postgres: Postgres,
     /// Straight to Redis, for stream producers.
-    pub redis: weir::store::Redis,
+    redis: weir::store::Redis,
     /// Times throughout which Postgres was down. It came back somewhat later.
     postgres_outages_ms: RefCell<Vec<Range<i64>>>,
     over: Cell<bool>,
@@ -86,6 +89,22 @@ impl Run {
     pub async fn rows(&self, sql: &str) -> Vec<Value> {
         let rows = self.try_sql(&format!("SELECT to_json(r) FROM ({sql}) r")).await;
         rows.unwrap_or_else(|error| panic!("{sql}: {error}")).iter().map(|row| row.get(0)).collect()
+    }
+
+    /// One attempt to add an entry to a stream. Returns whether Redis took it, and it may lose it all the same.
+    pub async fn try_stream(&self, stream: &str, payload: &Value) -> bool {
+        let mut add = redis::cmd("XADD");
+        add.arg((format!("weir:stream:{stream}"), "*", "payload", payload.to_string()));
+        self.redis.command::<String>(&add).await.is_ok()
+    }
+
+    /// Returns once an entry that is sent in no other way has its row in a view.
+    pub async fn probe_stream(&self, stream: &str, view: &str, mut payload: Value) {
+        payload["id"] = "streamed".into();
+        eventually(&format!("Redis takes an entry for {stream}"), async || self.try_stream(stream, &payload).await)
+            .await;
+        let stored = format!("SELECT FROM weir.{view} WHERE id = 'streamed'");
+        eventually(&format!("the {stream} stream is read"), async || !self.rows(&stored).await.is_empty()).await;
     }
 
     /// Records a violation unless the condition holds. The message should show the offending history.
@@ -156,15 +175,35 @@ pub async fn withstand(seed: u64, seconds: u64, stores: Stores, clients: Vec<Cli
         tokio::join!(faults, metering.work(run), rankings.work(run), rooms.work(run), notifications.work(run))
     };
     tokio::time::timeout(Duration::from_secs(seconds + 120), workloads).await.expect("the workloads never finished");
-    for client in &run.clients {
-        tokio::join!(metering.probe(client), rankings.probe(client), rooms.probe(client), notifications.probe(client));
-    }
-    let recovery = calm_since.unwrap().elapsed();
-    println!("every feature served on every process {:.1} s after the last fault", recovery.as_secs_f64());
-    // A time limit would make bin/test depend on the machine, so only bin/chaos applies it.
-    run.require(recovery < RECOVERY || std::env::var("CHAOS_SEED").is_err(), || format!("recovery took {recovery:?}"));
+    let recovered = |what: &str, limit: Duration| {
+        let took = calm_since.unwrap().elapsed();
+        println!("{what} {:.1} s after the last fault", took.as_secs_f64());
+        // A time limit would make bin/test depend on the machine, so only bin/chaos applies it.
+        run.require(took < limit || std::env::var("CHAOS_SEED").is_err(), || format!("{what} only after {took:?}"));
+    };
+    let features = async {
+        join_all(run.clients.iter().map(async |client| {
+            let name = &format!("probe-{}", client.url.rsplit(':').next().unwrap());
+            tokio::join!(
+                metering.probe(client, name),
+                rankings.probe(client, name),
+                rooms.probe(client, name),
+                notifications.probe(client, name)
+            );
+        }))
+        .await;
+        recovered("every feature served on every process", RECOVERY);
+    };
+    let streams = async {
+        tokio::join!(metering.probe_stream(run), rankings.probe_stream(run), notifications.probe_stream(run));
+        recovered("every stream was read", STREAM_RECOVERY);
+    };
+    tokio::join!(features, streams);
 
     tokio::join!(metering.check(run), rankings.check(run), rooms.check(run), notifications.check(run));
+    // Every entry was valid. A note of lost entries is no fault, as Redis has lost some.
+    let dead = run.rows("SELECT * FROM weir.dead_letters WHERE code <> 'trimmed_unread' LIMIT 5").await;
+    run.require(dead.is_empty(), || format!("dead letters: {dead:?}"));
     let violations = run.violations.take();
     assert!(
         violations.is_empty(),

@@ -30,6 +30,8 @@ pub const LEFT_OPEN: &str = "SELECT weir.notify('left-open', 'left-open', 'left-
 
 pub struct Workload {
     receiver: Receiver,
+    /// Behind the endpoints that probes make.
+    probed: Receiver,
     inboxes: Vec<Inbox>,
 }
 
@@ -49,7 +51,7 @@ pub async fn set_up(run: &Run) -> Workload {
         let token = token(&run.clients[0], &recipient).await;
         Inbox { recipient, token, answered: RefCell::default(), pushed: RefCell::default() }
     }));
-    Workload { receiver, inboxes: inboxes.await }
+    Workload { receiver, probed: Receiver::start(Answer::Status(200)).await, inboxes: inboxes.await }
 }
 
 impl Workload {
@@ -79,32 +81,38 @@ impl Workload {
                 _ => run.rows(&format!("SELECT {}", notify(&id))).await[0]["notify"].take(),
             };
             // An entry may be lost with Redis, so the stream only repeats what is also sent another way.
-            let mut add = redis::cmd("XADD");
-            add.arg(("weir:stream:notifications", "*", "payload", note.to_string()));
+            let streamed = run.try_stream("notifications", &note);
             let ghost = format!("DO $$ BEGIN PERFORM {}; RAISE 'rolled back'; END $$", notify(&format!("ghost-{id}")));
-            let (first, second, ..) = tokio::join!(
-                by(rng.random_range(0..3)),
-                by(rng.random_range(0..3)),
-                run.redis.command::<String>(&add),
-                run.try_sql(&ghost)
-            );
+            let (first, second, ..) =
+                tokio::join!(by(rng.random_range(0..3)), by(rng.random_range(0..3)), streamed, run.try_sql(&ghost));
             run.require(first["id"] == id && second["id"] == id, || format!("{note} -> {first} and {second}"));
             inbox.answered.borrow_mut().insert(id);
             sleep(Duration::from_millis(20)).await;
         }
     }
 
-    /// Returns once the process has stored a notification and pushed it.
-    pub async fn probe(&self, client: &Client) {
-        let recipient = format!("probe-{}", client.url.rsplit(':').next().unwrap());
-        let note = json!({"id": recipient, "recipient": recipient, "kind": "probe", "title": "Probe"});
-        client.post("/v1/notifications", note).await.ok();
-        Socket::open(client, &token(client, &recipient).await, 0).await.unwrap().item().await.unwrap();
+    /// Returns once the process has stored a notification and pushed it, and a webhook has been called with it.
+    /// The endpoint is new, so no lapsed claim or open breaker holds it back.
+    pub async fn probe(&self, client: &Client, name: &str) {
+        client.put(&format!("/v1/webhooks/{name}"), json!({"url": self.probed.url, "kinds": [name]})).await.ok();
+        client
+            .post("/v1/notifications", json!({"id": name, "recipient": name, "kind": name, "title": "Probe"}))
+            .await
+            .ok();
+        Socket::open(client, &token(client, name).await, 0).await.unwrap().item().await.unwrap();
+        let called = async || self.probed.calls(0).await.iter().any(|call| call.json()["data"]["id"] == name);
+        eventually("a new webhook is called", called).await;
+    }
+
+    pub async fn probe_stream(&self, run: &Run) {
+        let note = json!({"recipient": "probe", "kind": "probe", "title": "Probe"});
+        run.probe_stream("notifications", "notifications", note).await;
     }
 
     pub async fn check(&self, run: &Run) {
         // A delivery that a dead process had claimed waits for its claim to lapse.
-        let idle = "SELECT FROM weir.notification_backlog b, weir.webhooks w WHERE b.rows + w.pending + w.failed = 0";
+        let idle = "SELECT FROM weir.notification_backlog b, weir.webhooks w
+                    WHERE w.name = 'chaos' AND b.rows + w.pending + w.failed = 0";
         eventually("every delivery has ended", async || !run.rows(idle).await.is_empty()).await;
         let mut delivered = BTreeMap::new();
         for call in self.receiver.calls(0).await {

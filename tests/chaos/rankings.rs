@@ -64,11 +64,14 @@ impl Workload {
     }
 
     /// Returns once the process has taken an event and ranks its item.
-    pub async fn probe(&self, client: &Client) {
-        let item = weir::value::random_hex::<8>();
+    pub async fn probe(&self, client: &Client, item: &str) {
         let event = json!([{"id": item, "item": item, "metric": "view", "occurred_at": "2026-04-08T00:00:00Z"}]);
         client.post("/v1/boards/probe/events", event).await.ok();
         client.get(&format!("/v1/boards/probe/rankings/2026-04-08/items/{item}")).await.ok();
+    }
+
+    pub async fn probe_stream(&self, run: &Run) {
+        run.probe_stream("events", "board_events", json!({"board": "probe", "item": "item", "metric": "view"})).await;
     }
 
     pub async fn check(&self, run: &Run) {
@@ -146,8 +149,7 @@ impl Board {
         events.extend((1..8).map(|_| self.any_event()));
         let mut entry = events[0].clone();
         entry["board"] = json!(self.name);
-        let add = redis::cmd("XADD").arg(&["weir:stream:events", "*", "payload", &entry.to_string()]).clone();
-        let _ = tokio::join!(run.redis.command::<()>(&add), self.post(run, &events), self.post(run, &events));
+        tokio::join!(run.try_stream("events", &entry), self.post(run, &events), self.post(run, &events));
         with_the_first
     }
 

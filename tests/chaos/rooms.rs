@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
 use super::{Run, now_ms};
-use crate::support::Client;
+use crate::support::{Client, eventually};
 
 pub const LEFT_OPEN: &str = r#"SELECT weir.patch_room('busy', '{"state": "closed"}')"#;
 
@@ -42,7 +42,6 @@ pub async fn set_up(run: &Run) -> Workload {
         "SELECT weir.put_room('busy', {CAPACITY}, {RATE}, session_seconds => 3, grace_seconds => 86400, {limits})"
     ))
     .await;
-    run.rows("SELECT weir.put_room('probe', 1000)").await;
     Workload { visits: RefCell::default() }
 }
 
@@ -60,13 +59,24 @@ impl Workload {
         .await;
     }
 
-    /// Returns once the process has admitted somebody, and answered a poll.
-    pub async fn probe(&self, client: &Client) {
-        let joined = client.post("/v1/rooms/probe/join", json!({"member": client.url})).await.ok();
-        assert_eq!(
-            client.get(&format!("/v1/tickets/{}", joined["ticket"].as_str().unwrap())).await.ok()["state"],
-            "admitted"
-        );
+    /// Returns once the process has admitted one visitor at once, and told another of its admission from the queue.
+    /// The rate keeps the second waiting after the first has left, so that it takes the background work to admit it.
+    pub async fn probe(&self, client: &Client, room: &str) {
+        client.put(&format!("/v1/rooms/{room}"), json!({"capacity": 1, "admit_per_second": 2})).await.ok();
+        let join = async |member: &str, state: &str| {
+            let joined = client.post(&format!("/v1/rooms/{room}/join"), json!({"member": member})).await.ok();
+            let ticket = format!("/v1/tickets/{}", joined["ticket"].as_str().unwrap());
+            assert_eq!(client.get(&ticket).await.ok()["state"], state);
+            ticket
+        };
+        let (first, second) = (join("first", "admitted").await, join("second", "waiting").await);
+        client.delete(&first).await.ok();
+        eventually("a waiter is admitted", async || {
+            // Within a ticket's limit on polls.
+            sleep(Duration::from_millis(100)).await;
+            client.get(&second).await.ok()["state"] == "admitted"
+        })
+        .await;
     }
 
     pub async fn check(&self, run: &Run) {
