@@ -1,16 +1,19 @@
 //! Metering under faults. Each household alternates one change of settings or credit with a burst of concurrent usage
 //! and settlements. Afterwards every burst is replayed through the sequential model in the ledger's order.
 
-use std::{cell::RefCell, collections::BTreeMap};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use futures_util::future::join_all;
 use rand::{RngExt, rngs::StdRng, seq::IndexedRandom};
 use serde_json::{Value, json};
 
-use super::Run;
+use super::{Run, now_ms};
 use crate::{
     metering::{
-        model::{Expected, Model, ms},
+        model::{Expected, Model, ms, rfc3339},
         spend,
     },
     support::{Client, has},
@@ -113,6 +116,11 @@ impl Workload {
                 format!("rows that were never answered: {ledger:?}")
             });
 
+            let open = run.rows(&format!("SELECT id FROM weir.open_holds WHERE line LIKE 'h{household}-%'")).await;
+            let open: BTreeSet<_> = open.iter().map(|row| row["id"].to_string()).collect();
+            let held = open_holds(&history.borrow());
+            run.require(open == held, || format!("household {household} holds {open:?}, and should hold {held:?}"));
+
             for (kind, pool) in [
                 ("lines", "l0"),
                 ("lines", "l1"),
@@ -162,18 +170,25 @@ async fn change(run: &Run, rng: &mut StdRng, household: usize, round: i64) -> St
     }
 }
 
-/// Some requests are sent twice at once, and some in a batch. A settlement is told from usage by having no app.
+/// Some requests are sent twice at once, some in a batch, and one by stream before it is asked about over HTTP.
+/// Two are holds, which the next burst settles long before they expire. A settlement is told from usage by having no app.
 async fn burst(run: &Run, rng: &mut StdRng, household: usize, round: i64, unsettled: &mut Vec<Value>) -> Step {
     let settle = |usage: Value| json!({"line": usage["line"], "id": usage["id"], "amount": usage["amount"].as_i64().unwrap() * 7 % 31});
     let settlements: Vec<_> = unsettled.drain(..).map(settle).collect();
-    let usage: Vec<_> = (0..10)
+    let mut usage: Vec<_> = (0..11)
         .map(|n| {
             let (line, app) = (format!("h{household}-l{}", rng.random_range(0..4)), ["a", "b", "c"].choose(rng));
             let mode = if rng.random() { "partial" } else { "all" };
             json!({"id": format!("{round}-{n}"), "line": line, "app": app, "amount": rng.random_range(0..30), "mode": mode})
         })
         .collect();
-    unsettled.extend([usage[0].clone(), usage[9].clone()]);
+    // The model can't know an entry's own time.
+    let mut streamed = usage.pop().unwrap();
+    streamed["occurred_at"] = rfc3339(now_ms()).into();
+    for held in [4, 9] {
+        usage[held]["hold_seconds"] = 86_400.into();
+    }
+    unsettled.extend([0, 4, 9].map(|place| usage[place].clone()));
 
     let singles = join_all(
         usage[..5].iter().chain(&usage[4..6]).map(async |usage| (usage.clone(), post(run, "/v1/usage", usage).await)),
@@ -182,9 +197,31 @@ async fn burst(run: &Run, rng: &mut StdRng, household: usize, round: i64, unsett
         let answers = post(run, path, &items.into()).await;
         items.iter().enumerate().map(|(place, item)| (item.clone(), answers[place].clone())).collect::<Vec<_>>()
     };
-    let (singles, batched, settled) =
-        tokio::join!(singles, batch("/v1/usage/batch", &usage[5..]), batch("/v1/settlements/batch", &settlements));
-    Step::Burst([singles, batched, settled].concat())
+    let (singles, batched, settled, resettled, _) = tokio::join!(
+        singles,
+        batch("/v1/usage/batch", &usage[5..]),
+        batch("/v1/settlements/batch", &settlements),
+        batch("/v1/settlements/batch", &settlements[..settlements.len().min(2)]),
+        run.try_stream("usage", &streamed)
+    );
+    let answer = post(run, "/v1/usage", &streamed).await;
+    Step::Burst([singles, batched, settled, resettled, vec![(streamed, answer)]].concat())
+}
+
+/// The ids of the holds that were neither denied nor settled.
+fn open_holds(history: &[Step]) -> BTreeSet<String> {
+    let mut open = BTreeSet::new();
+    for step in history {
+        let Step::Burst(answered) = step else { continue };
+        for (request, answer) in answered {
+            if request["app"].is_null() {
+                open.remove(&request["id"].to_string());
+            } else if !request["hold_seconds"].is_null() && answer["outcome"] != "denied" {
+                open.insert(request["id"].to_string());
+            }
+        }
+    }
+    open
 }
 
 /// Applies a step to the model, and takes its rows out of `ledger`. An error shows the steps that led to it.
@@ -197,8 +234,10 @@ fn replay(
     let mut compare = |request: &Value, actual: &Value, expected: Expected| {
         shown.push(format!("{request} -> {actual}"));
         let mut expected = expected.unwrap_or_else(|status| json!({"error": {"status": status}}));
-        // Whether an answer is a replay depends on which attempts got through.
-        expected.as_object_mut().unwrap().remove("replayed");
+        // An id's first answer may be the replay of one that was lost. Every other must be a replay.
+        if expected["replayed"] == false && actual["replayed"] == true {
+            expected["replayed"] = true.into();
+        }
         if has(actual, &expected) {
             Ok(())
         } else {
@@ -220,7 +259,7 @@ fn replay(
                     ledger.get(&key(request)).ok_or_else(|| format!("{request} -> {answer} is not in the ledger"))?;
                 ordered.push((row["seq"].as_i64(), *row, request, answer));
             }
-            ordered.sort_by_key(|(seq, ..)| *seq);
+            ordered.sort_by_key(|(seq, _, _, answer)| (*seq, answer["replayed"] == true));
             for (_, row, request, answer) in ordered {
                 model.now_ms = ms(&row["recorded_at"]).unwrap();
                 let expected = match key(request) {
