@@ -6,9 +6,10 @@ use std::{
 };
 
 use nix::sys::signal::Signal;
-use rand::{RngExt, rngs::StdRng, seq::IndexedRandom};
+use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use tokio::time::sleep;
 
+use super::{Run, now_ms};
 use crate::support::{
     Process, Stack,
     proxy::{Fault, Proxy},
@@ -34,7 +35,7 @@ pub enum Kind {
     EvictKeys,
     FlushScripts,
     OpenTransaction,
-    /// A request or its reply is delayed, dropped or repeated.
+    /// A request or its reply is delayed or dropped, or a Redis script is run twice.
     PostgresWire,
     RedisWire,
 }
@@ -71,10 +72,12 @@ enum Mend {
 
 impl Victims {
     /// Returns how many faults of each kind took effect.
-    pub async fn torment(&mut self, mut rng: StdRng, duration: Duration) -> BTreeMap<Kind, u64> {
-        let (started, mut counts) = (Instant::now(), BTreeMap::new());
+    pub async fn torment(&mut self, run: &Run, duration: Duration) -> BTreeMap<Kind, u64> {
+        let (started, mut seeds, mut counts) = (Instant::now(), run.rng("faults"), BTreeMap::new());
         let (mut mends, mut sessions) = (Vec::<(Instant, Mend)>::new(), Vec::new());
         while started.elapsed() < duration {
+            // Timing decides whether a fault is skipped, and with it its draws. That mustn't shift the later faults.
+            let mut rng = StdRng::seed_from_u64(seeds.random());
             // Now and then a calm spell, in which work that waits for health, such as a sweep, gets to run.
             let pause_ms = if rng.random_ratio(1, 50) { 6000 } else { rng.random_range(20..400) };
             let next = (Instant::now() + Duration::from_millis(pause_ms)).min(started + duration);
@@ -98,6 +101,7 @@ impl Victims {
             match kind {
                 Kind::KillProcess | Kind::FreezeProcess if process_down => continue,
                 Kind::KillProcess => {
+                    self.processes[process].assert_unharmed();
                     self.processes[process].kill();
                     mend = Some(Mend::Restart(process));
                 }
@@ -107,6 +111,9 @@ impl Victims {
                 }
                 Kind::CrashPostgres => {
                     self.stack.postgres.crash();
+                    let down_ms = now_ms();
+                    sleep(lasts).await;
+                    run.postgres_outages_ms.borrow_mut().push(down_ms..now_ms());
                     self.stack.postgres.resume().unwrap();
                 }
                 Kind::DropPostgresConnections => {
@@ -162,6 +169,7 @@ impl Victims {
         for (_, mend) in mends {
             self.mend(mend).await;
         }
+        self.processes.iter_mut().for_each(Process::assert_unharmed);
         counts.extend([Kind::PostgresWire, Kind::RedisWire].into_iter().zip(self.proxies.iter().map(Proxy::fired)));
         counts
     }
@@ -173,12 +181,13 @@ impl Victims {
             Fault::LoseReply,
             Fault::LoseReply,
             Fault::Delay(delay),
+            Fault::DelayReply(delay),
             Fault::DeliverLate(delay),
             if rng.random_ratio(1, 4) { Fault::Silence } else { Fault::LoseReply },
             Fault::RepeatBefore,
             Fault::RepeatAfter(delay),
         ];
-        let fault = *faults[..if redis { 8 } else { 6 }].choose(rng).unwrap();
+        let fault = *faults[..if redis { 9 } else { 7 }].choose(rng).unwrap();
         drop(self.proxies[usize::from(redis)].on(rng.random_range(1..20), if redis { "EVAL" } else { "" }, fault));
     }
 
@@ -186,7 +195,10 @@ impl Victims {
         match mend {
             Mend::Restart(process) => {
                 // A process that can't check the schema at its start rightly ends.
-                while !self.processes[process].try_restart().await {}
+                while !self.processes[process].try_restart().await {
+                    let ended = self.processes[process].ended().unwrap();
+                    assert_eq!(ended.code(), Some(1), "weir crashed as it started: {ended}");
+                }
             }
             Mend::Thaw(process) => self.processes[process].signal(Signal::SIGCONT),
             Mend::ResumeRedis => self.stack.redis.resume().unwrap(),

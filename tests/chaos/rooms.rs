@@ -8,8 +8,8 @@ use rand::{RngExt, rngs::StdRng};
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
-use super::Run;
-use crate::support::Client;
+use super::{Run, now_ms};
+use crate::support::{Client, eventually};
 
 pub const LEFT_OPEN: &str = r#"SELECT weir.patch_room('busy', '{"state": "closed"}')"#;
 
@@ -36,18 +36,12 @@ pub struct Workload {
     visits: RefCell<Vec<Visit>>,
 }
 
-/// The test starts Postgres locally, so this is its clock too.
-fn now_ms() -> i64 {
-    jiff::Timestamp::now().as_millisecond()
-}
-
 pub async fn set_up(run: &Run) -> Workload {
     let limits = format!("absent_seconds => {0}, claim_seconds => {0}", ABSENT_MS / 1000);
     run.rows(&format!(
         "SELECT weir.put_room('busy', {CAPACITY}, {RATE}, session_seconds => 3, grace_seconds => 86400, {limits})"
     ))
     .await;
-    run.rows("SELECT weir.put_room('probe', 1000)").await;
     Workload { visits: RefCell::default() }
 }
 
@@ -65,13 +59,24 @@ impl Workload {
         .await;
     }
 
-    /// Returns once the process has admitted somebody, and answered a poll.
-    pub async fn probe(&self, client: &Client) {
-        let joined = client.post("/v1/rooms/probe/join", json!({"member": client.url})).await.ok();
-        assert_eq!(
-            client.get(&format!("/v1/tickets/{}", joined["ticket"].as_str().unwrap())).await.ok()["state"],
-            "admitted"
-        );
+    /// Returns once the process has admitted one visitor at once, and told another of its admission from the queue.
+    /// The rate keeps the second waiting after the first has left, so that it takes the background work to admit it.
+    pub async fn probe(&self, client: &Client, room: &str) {
+        client.put(&format!("/v1/rooms/{room}"), json!({"capacity": 1, "admit_per_second": 2})).await.ok();
+        let join = async |member: &str, state: &str| {
+            let joined = client.post(&format!("/v1/rooms/{room}/join"), json!({"member": member})).await.ok();
+            let ticket = format!("/v1/tickets/{}", joined["ticket"].as_str().unwrap());
+            assert_eq!(client.get(&ticket).await.ok()["state"], state);
+            ticket
+        };
+        let (first, second) = (join("first", "admitted").await, join("second", "waiting").await);
+        client.delete(&first).await.ok();
+        eventually("a waiter is admitted", async || {
+            // Within a ticket's limit on polls.
+            sleep(Duration::from_millis(100)).await;
+            client.get(&second).await.ok()["state"] == "admitted"
+        })
+        .await;
     }
 
     pub async fn check(&self, run: &Run) {
@@ -109,6 +114,7 @@ impl Workload {
         for row in run.rows(&all).await {
             tickets.entry(row["member"].as_str().unwrap().into()).or_default().push(row);
         }
+        let outages = check_outages(run, tickets.values().flatten());
         let visits = self.visits.borrow();
         for visit in visits.iter() {
             // A join that was delivered late may have given the member a ticket that nobody was told of.
@@ -122,8 +128,21 @@ impl Workload {
         }
         let answers: usize = visits.iter().map(|visit| visit.answers.len()).sum();
         let swept = tickets.values().flatten().filter(|row| row["reason"] == "absent").count();
-        println!("rooms: {answers} answers checked, in {} visits; {swept} swept", visits.len());
+        println!("rooms: {answers} answers checked, in {} visits; {swept} swept; {outages} long outages", visits.len());
     }
+}
+
+/// Nobody is given up until a full limit after Postgres has been down for longer than the gap allowed between rounds.
+/// Failed polls would prove less: weir can't know of one that was sent to a dead process. Returns the outages checked.
+fn check_outages<'a>(run: &Run, tickets: impl Iterator<Item = &'a Value>) -> usize {
+    let mut outages = run.postgres_outages_ms.take();
+    outages.retain(|outage| outage.end - outage.start >= ROUND_MS);
+    for row in tickets.filter(|row| row["reason"] == "absent" || row["reason"] == "unclaimed") {
+        let ended_ms = row["ended_ms"].as_i64().unwrap();
+        let outage = outages.iter().find(|outage| (outage.end..outage.end + ABSENT_MS).contains(&ended_ms));
+        run.require(outage.is_none(), || format!("rooms: given up too soon after the outage {outage:?}: {row}"));
+    }
+    outages.len()
 }
 
 async fn visit(run: &Run, rng: &mut StdRng, member: String) -> Visit {
@@ -162,6 +181,11 @@ impl Visit {
         let (joined_ms, ended_ms) = (row["joined_ms"].as_i64().unwrap(), row["ended_ms"].as_i64().unwrap_or(i64::MAX));
         if joined_ms > self.answers[0].received_ms || ended_ms < self.answers[0].sent_ms - 5000 {
             return Some("it is of another time");
+        }
+        // A join that admits at once doesn't claim.
+        let claimed = self.answers[1..].iter().any(|answer| answer.status["state"] == "admitted");
+        if claimed && (row["claimed_at"].is_null() || row["reason"] == "unclaimed") {
+            return Some("its claim is not recorded");
         }
         self.answers.iter().find_map(|Answer { sent_ms, received_ms, status }| match status["state"].as_str() {
             Some("waiting") if status["returning"] != row["returning"] => Some("returning differs"),
