@@ -25,7 +25,6 @@ pub mod stream;
 pub mod wiring;
 
 // The basics.
-pub mod breaker;
 pub mod config;
 pub mod error;
 pub mod json;

@@ -9,11 +9,11 @@ use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge}
 use tokio::time::sleep;
 
 use super::{
+    breaker::{Breaker, State},
     group::Group,
     intake::{Entry, Intake, MAX_PAYLOAD_BYTES},
 };
 use crate::{
-    breaker::{Breaker, State},
     error::{Result, code},
     store::{Postgres, Redis},
     telemetry::{self, register},

@@ -5,6 +5,7 @@
 //! acknowledges and deletes it. An entry may so be applied twice, which its id makes harmless. One that can never
 //! succeed goes to `weir.dead_letters`.
 
+mod breaker;
 mod consumer;
 mod group;
 mod intake;
