@@ -1,6 +1,9 @@
 //! Decisions and settlements over HTTP.
 
-use crate::{bench::Bench, support::Process};
+use crate::{
+    bench::{Bench, Load},
+    support::Process,
+};
 
 pub const LINES: u32 = 10_000;
 pub const SINGLE: Shape = Shape { connections: 256, requests_a_call: 1 };
@@ -41,11 +44,17 @@ pub async fn warm(process: &Process, lines: u32, id: &str) {
     }
 }
 
-/// Measures decisions a second, and checks that the ledger has a row for every answer. wrk drops the calls that are in
-/// flight when it stops, so the ledger may have up to that many more.
+/// Measures decisions a second, starting with no tail to fold and no checkpoint due from the run before.
 pub async fn decide(bench: &Bench, process: &Process, what: &str, shape: Shape, lines: &[&str]) -> f64 {
-    // Each run starts with no tail to fold and no checkpoint due from the one before.
     bench.sql("SELECT weir.fold_totals(); CHECKPOINT").await;
+    let (rate, _, note) = counted_load(bench, process, shape, lines).await;
+    bench.rate(what, rate, &note);
+    rate
+}
+
+/// Returns decisions a second, and checks that the ledger has a row for every answer. wrk drops the calls that are in
+/// flight when it stops, so the ledger may have up to that many more.
+pub async fn counted_load(bench: &Bench, process: &Process, shape: Shape, lines: &[&str]) -> (f64, Load, String) {
     let last_seq: i64 = bench.value("SELECT last_value + 8191 FROM weir.ledger_seq").await;
     let size = shape.requests_a_call.to_string();
     let load = bench.wrk(process, "usage", shape.connections, &[&[&*size], lines].concat()).await;
@@ -57,9 +66,8 @@ pub async fn decide(bench: &Bench, process: &Process, what: &str, shape: Shape, 
         ((load.answers - load.errors) * per_call, (u64::from(shape.connections) + load.errors) * per_call);
     assert!((answers..=answers + unanswered).contains(&rows), "{answers} answers, but {rows} ledger rows");
 
-    let rate = load.per_second() * per_call as f64;
-    bench.rate(what, rate, &format!("{}; {answers} answers, {rows} ledger rows", load.latency()));
-    rate
+    let note = format!("{}; {answers} answers, {rows} ledger rows", load.latency());
+    (load.per_second() * per_call as f64, load, note)
 }
 
 pub async fn standard(bench: &Bench) {

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use crate::{
     bench::Bench,
-    metering::{BATCH, LINES, create_lines, decide, warm},
+    metering::{BATCH, LINES, Shape, counted_load, create_lines, decide, warm},
     support::Process,
 };
 
@@ -15,29 +15,36 @@ pub async fn run(bench: &Bench) {
     let (process, lines) = (capped_process(bench).await, LINES.to_string());
     bench.outbox_drained().await;
     warm(&process, LINES, "warm").await;
-    let peak = decide(bench, &process, "before the overload, batched", BATCH, &[&lines]).await;
+    for shape in [BATCH, Shape { connections: 40, requests_a_call: 100 }] {
+        overload(bench, &process, shape, &lines).await;
+    }
+    bench.memory(&process);
+}
+
+async fn overload(bench: &Bench, process: &Process, shape: Shape, lines: &str) {
+    let peak = decide(bench, process, &format!("batches of {}", shape.requests_a_call), shape, &[lines]).await;
+    let refused_before = count_of_503(process).await;
 
     // Each connection pauses for a second on average, so there are as many as the calls a second to offer, and some
     // more for those that are being served.
-    let calls = peak / f64::from(BATCH.requests_a_call);
+    let calls = peak / f64::from(shape.requests_a_call);
+    let crowd = Shape { connections: (calls * 7.0) as u32, ..shape };
     bench.sql("SELECT weir.fold_totals(); CHECKPOINT").await;
-    let load = bench.wrk(&process, "usage", (calls * 7.0) as u32, &["500", &lines, "1000"]).await;
-    let (offered, served) = (load.answers as f64 / load.seconds / calls, load.per_second() / calls * 100.0);
-    bench.figure("overload", format_args!("{offered:.1} times that offered, {served:.0}% of it served"));
-    bench.figure("  all answers, most of which are refusals", load.latency());
-    let refusals = count_of_503(&process).await;
-    assert!(refusals >= load.errors, "{} calls failed, but only {refusals} got a 503", load.errors);
+    let (served, load, note) = counted_load(bench, process, crowd, &[lines, "1000"]).await;
+    let (after, _, note_after) = counted_load(bench, process, shape, &[lines]).await;
 
-    let after = decide(bench, &process, "straight after the overload, batched", BATCH, &[&lines]).await;
-    bench.figure("  of the rate before", format_args!("{:.0}%", after / peak * 100.0));
-    bench.memory(&process);
+    let offered = load.answers as f64 / load.seconds / calls;
+    bench.rate(&format!("  offered {offered:.1} times that: {:.0}% served", served / peak * 100.0), served, &note);
+    bench.rate(&format!("  straight after: {:.0}%", after / peak * 100.0), after, &note_after);
+    let refusals = count_of_503(process).await - refused_before;
+    assert!(refusals >= load.errors, "{} calls failed, but only {refusals} got a 503", load.errors);
 }
 
 /// The limit on data counts every private, writable mapping, resident or not. An allocation past it ends the process.
 async fn capped_process(bench: &Bench) -> Process {
-    let (weir, mut capped) = (bench.weir(), Command::new("sh"));
+    let (weir, mut capped) = (bench.weir(), Command::new("/bin/sh"));
     capped.args(["-c", &format!("ulimit -d {CAP_KIB} && exec \"$@\""), "sh"]).arg(weir.get_program());
-    capped.envs(weir.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    capped.env_clear().envs(weir.get_envs().filter_map(|(name, value)| Some((name, value?))));
     bench.serve_by(capped).await
 }
 

@@ -90,7 +90,7 @@ pub async fn many_lines(bench: &Bench) {
     beside_decisions(bench, &process, "weir import lines, up to 1 million", import).await;
     bench.until("NOT EXISTS (SELECT FROM weir.lane_states() WHERE due)").await;
     let zipf = [&MANY_LINES.to_string(), "zipf"];
-    compare(bench, &process, "1 million unused lines, Zipf", standard, &zipf, || ()).await;
+    compare(bench, &process, "1 million lines, 99% unused, Zipf", standard, &zipf, || ()).await;
     let ((), seconds) = timed(warm(&process, MANY_LINES, "once")).await;
     bench.rate("each of them once, batched", f64::from(MANY_LINES) / seconds, "most are loaded from Postgres");
     compare(bench, &process, "1 million lines in Redis, Zipf", standard, &zipf, || ()).await;

@@ -18,9 +18,10 @@ const SMALL_BYTES: usize = 16 << 10;
 const MAX_HELD_BYTES: usize = 24 << 20;
 /// One queue's, which leaves room for the others.
 const MAX_QUEUED_BYTES: usize = 8 << 20;
-/// Those of them that are parsed, which takes several times their size. It is enough to keep every lane busy, and too
-/// little to fill a lane's queue, which would refuse part of a batch after the rest had been worked on.
+/// Those of them that are parsed, which takes several times their size. It is enough to keep every lane busy.
 const MAX_PARSED_BYTES: usize = 1 << 20;
+/// A request that takes longer is waiting for one lane or board, and must not keep out requests for the others.
+const MAX_TURN: Duration = Duration::from_millis(500);
 /// A request that has waited longer might be worked on and still miss its deadline.
 const MAX_WAIT: Duration = Duration::from_secs(2);
 
@@ -32,7 +33,23 @@ pub struct Queue {
 }
 
 /// What a body takes up until its request is answered.
-pub type Room<'a> = Vec<SemaphorePermit<'a>>;
+pub struct Admitted<'a> {
+    _room: Room<'a>,
+    turn: Option<SemaphorePermit<'a>>,
+}
+
+type Room<'a> = Vec<SemaphorePermit<'a>>;
+
+impl Admitted<'_> {
+    pub async fn during<T>(mut self, mut work: impl Future<Output = T> + Unpin) -> T {
+        if let Some(_turn) = self.turn.take()
+            && let Ok(done) = timeout(MAX_TURN, &mut work).await
+        {
+            return done;
+        }
+        work.await
+    }
+}
 
 impl Queue {
     pub fn first() -> Self {
@@ -49,14 +66,14 @@ impl Queue {
     }
 
     /// Reads a request's body, and returns it once it may be parsed.
-    pub async fn admit(&self, request: &mut Request) -> Result<(Vec<u8>, Room<'_>)> {
-        let (bytes, mut room) = self.read(request).await?;
+    pub async fn admit(&self, request: &mut Request) -> Result<(Vec<u8>, Admitted<'_>)> {
+        let ((bytes, room), mut turn) = (self.read(request).await?, None);
         if bytes.len() > SMALL_BYTES {
             // Two of any size may overlap, so that one is parsed while the other is in the stores.
-            let turn = self.parsed.acquire_many(bytes.len().min(MAX_PARSED_BYTES / 2) as u32);
-            room.extend(timeout(MAX_WAIT, turn).await.map_err(|_| Error::overloaded())?);
+            let waiting = self.parsed.acquire_many(bytes.len().min(MAX_PARSED_BYTES / 2) as u32);
+            turn = timeout(MAX_WAIT, waiting).await.map_err(|_| Error::overloaded())?.ok();
         }
-        Ok((bytes, room))
+        Ok((bytes, Admitted { _room: room, turn }))
     }
 
     /// Room is taken as bytes arrive, so a client that announces a body and sends none holds nothing. A body that finds

@@ -183,7 +183,7 @@ impl Route {
             *key = Some(shared.keys.authorize(request.header(header::AUTHORIZATION), scopes).await?);
         }
         let query = urlencoded(request.uri().query().unwrap_or_default().as_bytes())?;
-        let (bytes, _room) = self.queue.admit(&mut request).await?;
+        let (bytes, admitted) = self.queue.admit(&mut request).await?;
         let body = B::parse(&bytes)?;
         drop(bytes);
         let _changing = if self.manages { shared.changes.acquire().await.ok() } else { None };
@@ -191,7 +191,7 @@ impl Route {
         let reads = request.method() == Method::GET;
         let cached_tags = request.headers().get(header::IF_NONE_MATCH).filter(|_| reads).cloned();
         let call = Call { body, query, request, parameters, shared: shared.clone() };
-        let mut response = handler(call).await?.into_response();
+        let mut response = admitted.during(pin!(handler(call))).await?.into_response();
         if let Some(cached) = cached_tags.as_ref().and_then(|tags| tags.to_str().ok())
             && let Some(tag) = response.header(header::ETAG)
             && cached.split(',').any(|cached| cached.trim().trim_start_matches("W/") == tag)

@@ -15,7 +15,10 @@ use std::{
 };
 
 use foldhash::HashMap;
-use futures_util::{FutureExt, future::BoxFuture};
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, try_join_all},
+};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
@@ -67,30 +70,63 @@ impl<K: Clone + Eq + Hash + Send + Sync + 'static, I: Send + 'static, O: Send + 
 
     /// Has the items worked on in order. After an error, some of them may have been.
     pub async fn submit(&self, key: &K, items: Vec<I>) -> Result<Vec<O>> {
-        let (reply, answer) = oneshot::channel();
-        self.enqueue(key, Job { items, queued_at: Instant::now(), reply })?;
-        answer.await.map_err(|_| Error::timeout())?
+        let answer = {
+            let mut queues = self.0.queues.lock();
+            if queues.get(key).is_some_and(Queue::is_full) {
+                return Err(Error::overloaded());
+            }
+            self.enqueue(&mut queues, key, items)
+        };
+        answer.await
     }
 
     pub async fn submit_one(&self, key: &K, item: I) -> Result<O> {
         self.submit(key, vec![item]).await?.pop().ok_or_else(|| Error::internal("a batch lost an item"))
     }
 
-    fn enqueue(&self, key: &K, job: Job<I, O>) -> Result<()> {
-        let mut queues = self.0.queues.lock();
-        let Some(queue) = queues.get_mut(key) else {
-            queues.insert(key.clone(), Queue { items: job.items.len(), jobs: VecDeque::from([job]) });
-            drop(queues);
-            tokio::spawn(self.0.clone().drain(key.clone()));
-            return Ok(());
+    /// The same for several keys. If one's queue is full none is worked on, since the caller must send them all again.
+    pub async fn submit_all(&self, jobs: Vec<(K, Vec<I>)>) -> Result<Vec<Vec<O>>> {
+        let answers: Vec<_> = {
+            let mut queues = self.0.queues.lock();
+            if jobs.iter().any(|(key, _)| queues.get(key).is_some_and(Queue::is_full)) {
+                return Err(Error::overloaded());
+            }
+            jobs.into_iter().map(|(key, items)| self.enqueue(&mut queues, &key, items)).collect()
         };
-        let behind = queue.jobs.front().is_some_and(|oldest| job.queued_at - oldest.queued_at > MAX_BACKLOG);
-        if behind || queue.items >= MAX_QUEUED_ITEMS {
-            return Err(Error::overloaded());
+        try_join_all(answers).await
+    }
+
+    /// The keys for which new work would be refused now.
+    pub fn full(&self) -> Vec<K> {
+        self.0.queues.lock().iter().filter(|(_, queue)| queue.is_full()).map(|(key, _)| key.clone()).collect()
+    }
+
+    fn enqueue(
+        &self,
+        queues: &mut HashMap<K, Queue<I, O>>,
+        key: &K,
+        items: Vec<I>,
+    ) -> impl Future<Output = Result<Vec<O>>> + use<K, I, O> {
+        let (reply, answer) = oneshot::channel();
+        let job = Job { items, queued_at: Instant::now(), reply };
+        match queues.get_mut(key) {
+            Some(queue) => {
+                queue.items += job.items.len();
+                queue.jobs.push_back(job);
+            }
+            None => {
+                queues.insert(key.clone(), Queue { items: job.items.len(), jobs: VecDeque::from([job]) });
+                tokio::spawn(self.0.clone().drain(key.clone()));
+            }
         }
-        queue.items += job.items.len();
-        queue.jobs.push_back(job);
-        Ok(())
+        answer.map(|answer| answer.map_err(|_| Error::timeout())?)
+    }
+}
+
+impl<I, O> Queue<I, O> {
+    fn is_full(&self) -> bool {
+        self.items >= MAX_QUEUED_ITEMS
+            || self.jobs.front().is_some_and(|oldest| oldest.queued_at.elapsed() > MAX_BACKLOG)
     }
 }
 
@@ -164,6 +200,8 @@ mod tests {
         let mut filling = std::pin::pin!(batcher.submit(&"full", vec![0; MAX_QUEUED_ITEMS]));
         assert!(futures_util::poll!(&mut filling).is_pending());
         assert_eq!(batcher.submit_one(&"full", 1).await.unwrap_err().code(), "overloaded");
+        assert!(batcher.submit_all(vec![("other", vec![1]), ("full", vec![1])]).await.is_err());
+        assert_eq!((batcher.full(), batcher.0.queues.lock().len()), (vec!["full"], 1));
         assert_eq!(batcher.submit_one(&"other", 2).await.unwrap(), 2);
         assert_eq!(filling.await.unwrap().len(), MAX_QUEUED_ITEMS);
         assert_eq!(batcher.submit_one(&"full", 3).await.unwrap(), 3);

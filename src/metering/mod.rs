@@ -18,8 +18,6 @@ mod upkeep;
 
 use std::collections::BTreeMap;
 
-use futures_util::future::try_join_all;
-
 pub use self::{
     answer::{Answered, Decision, Outcome, Reason},
     request::{Request, Usage},
@@ -82,6 +80,13 @@ impl Metering {
 
     /// Gives the answers that the requests would get one by one, in order. Lanes share nothing, so they run side by side.
     pub async fn answer_all(&self, requests: Vec<Request>) -> Result<Vec<Result<Answered>>> {
+        // Routing takes a query, which a refusal shouldn't.
+        let full = self.0.lanes.full();
+        let is_full =
+            |request: &Request| self.0.router.cached(&request.line).is_some_and(|route| full.contains(&route.lane));
+        if !full.is_empty() && requests.iter().any(is_full) {
+            return Err(Error::overloaded());
+        }
         let mut answers: Vec<Option<Result<Answered>>> = requests.iter().map(|_| None).collect();
         let mut waiting: Vec<(usize, Request)> = requests.into_iter().enumerate().collect();
         for _ in 0..ROUTING_ROUNDS {
@@ -98,10 +103,10 @@ impl Metering {
                     None => answers[place] = Some(Err(router::unknown_line(&request.line))),
                 }
             }
-            let turns = by_lane.into_iter().map(async |(lane, (places, items))| {
-                Result::<_>::Ok(places.into_iter().zip(self.0.lanes.submit(&lane, items).await?))
-            });
-            for (place, verdict) in try_join_all(turns.collect::<Vec<_>>()).await?.into_iter().flatten() {
+            let (places, jobs): (Vec<_>, _) =
+                by_lane.into_iter().map(|(lane, (places, items))| (places, (lane, items))).unzip();
+            let verdicts = self.0.lanes.submit_all(jobs).await?;
+            for (place, verdict) in places.into_iter().flatten().zip(verdicts.into_iter().flatten()) {
                 match verdict {
                     Verdict::Final(answered) => answers[place] = Some(answered),
                     Verdict::Stray(request) => waiting.push((place, request)),

@@ -57,8 +57,12 @@ impl Router {
         Self { postgres: postgres.clone(), cache, lookups }
     }
 
+    pub fn cached(&self, line: &Name) -> Option<Route> {
+        self.cache.get(line)
+    }
+
     pub async fn route(&self, line: &Name) -> Result<Route> {
-        match self.cache.get(line) {
+        match self.cached(line) {
             Some(route) => Ok(route),
             None => self.lookups.submit_one(&(), line.clone()).await?.ok_or_else(|| unknown_line(line)),
         }

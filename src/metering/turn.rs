@@ -132,9 +132,10 @@ async fn decide_and_commit(
     mut settings: Settings,
     asks: &[Ask<'_>],
 ) -> Result<Vec<Decided>> {
-    // The script finds a repeated id only within one part.
+    // The script finds a repeated id only within one part, and each part would load an unrelayed pool again.
     let twins = twins(asks);
-    let parts = if twins.iter().any(Option::is_some) { 1 } else { asks.len().div_ceil(MAX_PART_ASKS).max(1) };
+    let whole = settings.any_unrelayed || twins.iter().any(Option::is_some);
+    let parts = if whole { 1 } else { asks.len().div_ceil(MAX_PART_ASKS).max(1) };
     let size = asks.len().div_ceil(parts).max(1);
 
     let (mut all, mut entries) = (Vec::with_capacity(asks.len()), Vec::with_capacity(asks.len()));

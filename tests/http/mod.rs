@@ -144,7 +144,10 @@ async fn a_full_route_refuses_large_bodies_unparsed_while_other_requests_are_ser
     refusal.refused(503, "overloaded", "");
     assert_eq!(refusal.header("retry-after"), "1");
     send("not JSON").await.refused(503, "overloaded", "");
-    weir.post("/v1/usage/batch", json!({})).await.refused(422, "invalid_value", "array");
+    for padding in [0, 60_000] {
+        let fitting = weir.request("POST", "/v1/usage/batch").body(format!("[]{:padding$}", ""));
+        assert_eq!(Reply::of(fitting).await.unwrap().ok(), json!([]));
+    }
     Reply::of(weir.request("PUT", "/v1/lines/two").body(format!("{:60000}", r#"{"allowance": 1}"#)))
         .await
         .unwrap()

@@ -236,3 +236,55 @@ async fn racing_duplicates_over_two_processes_are_charged_once_through_flushes()
     assert_eq!(join_all((0..200).map(race)).await.into_iter().sum::<i64>(), 120);
     scene.assert_spent(120, 200).await;
 }
+
+#[tokio::test]
+async fn a_fault_between_the_parts_of_a_long_turn_changes_no_answer() {
+    let Pair { stack, first, redis, postgres, .. } = &Pair::start().await;
+    stack.set_clock("2026-05-20T12:00:00Z").await;
+    let late = Duration::from_millis(1);
+    let cases = [
+        Some((redis, DECIDING, Fault::LoseRequest)),
+        Some((redis, DECIDING, Fault::LoseReply)),
+        Some((redis, DECIDING, Fault::RepeatBefore)),
+        Some((redis, DECIDING, Fault::RepeatAfter(late))),
+        Some((postgres, "id-500", Fault::LoseReply)),
+        // Redis is full.
+        None,
+    ];
+    for (case, cue) in cases.into_iter().enumerate() {
+        let line = format!("line-{case}");
+        stack
+            .sql(&format!(
+                r#"SELECT weir.put_family('{line}', 1000), weir.put_line('{line}', 0, '{line}');
+                   SELECT weir.put_policy('{line}', '{{"apps": {{"default": {{"rate": 1000}}}}}}')"#
+            ))
+            .await;
+        stack.outbox_drained().await;
+        spend(first, &line, "warm", 1).await;
+        let fired = cue.map(|(proxy, needle, fault)| proxy.on(2, needle, fault));
+        if fired.is_none() {
+            stack.redis::<()>(&["CONFIG", "SET", "maxmemory", "1"]);
+        }
+
+        let batch = (2..=1200).map(|n| json!({"id": format!("id-{n}"), "line": line, "amount": 1})).collect();
+        let answers = first.post("/v1/usage/batch", batch).await.ok();
+        assert!(fired.is_none_or(|mut fired| fired.try_recv().is_ok()), "case {case} met its fault");
+        for (n, answer) in (2..).zip(answers.as_array().unwrap()) {
+            let finished_at = answer["finished_at"].as_str().map(|time| time.parse::<jiff::Timestamp>().unwrap());
+            let paced_ms = finished_at.map(|time| time.as_millisecond() % 60_000);
+            assert_eq!(
+                (&answer["shared"], paced_ms),
+                (&json!(u8::from(n <= 1000)), (n <= 1000).then_some(n)),
+                "case {case}"
+            );
+        }
+    }
+    stack.redis::<()>(&["CONFIG", "SET", "maxmemory", "0"]);
+    stack.until("SELECT count(*) >= 6 * 4 FROM weir.notifications").await;
+    assert_eq!(
+        stack.rows("SELECT DISTINCT count(*) FROM weir.notifications GROUP BY recipient").await,
+        json!([{"count": 4}])
+    );
+    assert_eq!(stack.rows("SELECT DISTINCT used FROM weir.family_balances").await, json!([{"used": 1000}]));
+    stack.assert_consistent().await;
+}

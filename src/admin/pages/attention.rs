@@ -101,7 +101,7 @@ fn of_redis(visit: &Visit) -> Vec<Concern> {
     }
     if let Some((used, limit)) = vitals.memory.filter(|&(used, limit)| used >= limit / 10 * 9) {
         let headline = format!("Redis has used {:.0}% of its memory", 100.0 * used as f64 / limit as f64);
-        let concern = outbox(&headline, "Once it is full, decisions are refused with 503. Raise maxmemory.");
+        let concern = outbox(&headline, "Once it is full, decisions slow down. Raise maxmemory.");
         concerns.push(Concern { grave: used >= limit, ..concern });
     }
     for stream in visit.admin.sampler.streams() {
