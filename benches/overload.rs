@@ -31,11 +31,13 @@ async fn overload(bench: &Bench, process: &Process, shape: Shape, lines: &str) {
     let crowd = Shape { connections: (calls * 7.0) as u32, ..shape };
     bench.sql("SELECT weir.fold_totals(); CHECKPOINT").await;
     let (served, load, note) = counted_load(bench, process, crowd, &[lines, "1000"]).await;
-    let (after, _, note_after) = counted_load(bench, process, shape, &[lines]).await;
+    // The crowd's last calls are still being worked on, so the ledger can't be counted against this run.
+    let next = bench.wrk(process, "usage", shape.connections, &[&shape.requests_a_call.to_string(), lines]).await;
+    let after = next.per_second() * f64::from(shape.requests_a_call);
 
     let offered = load.answers as f64 / load.seconds / calls;
     bench.rate(&format!("  offered {offered:.1} times that: {:.0}% served", served / peak * 100.0), served, &note);
-    bench.rate(&format!("  straight after: {:.0}%", after / peak * 100.0), after, &note_after);
+    bench.rate(&format!("  straight after: {:.0}%", after / peak * 100.0), after, &next.latency());
     let refusals = count_of_503(process).await - refused_before;
     assert!(refusals >= load.errors, "{} calls failed, but only {refusals} got a 503", load.errors);
 }

@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 
 const MAX_BODY_BYTES: usize = 4 << 20;
 /// A body up to this size is bounded by its connection alone, so that large ones can't shut it out.
-const SMALL_BYTES: usize = 16 << 10;
+const SMALL_BYTES: usize = 4 << 10;
 /// All the larger bodies that a process holds at once, whole or still arriving.
 const MAX_HELD_BYTES: usize = 24 << 20;
 /// One queue's, which leaves room for the others.

@@ -24,7 +24,7 @@ const ANSWER_TICKS: u32 = 16;
 const IDLE_TICKS: u32 = 48;
 const LINGER_TICKS: u32 = 2;
 /// hyper doubles a connection's buffer whenever a read fills it, up to 400 KB, and keeps it while the connection idles.
-const MAX_READ_BYTES: usize = (16 << 10) - 1;
+const MAX_READ_BYTES: usize = (8 << 10) - 1;
 
 pub struct Watched {
     stream: TcpStream,
