@@ -104,9 +104,15 @@ impl Stack {
             .await
     }
 
-    /// A session of its own, as from psql.
+    /// A session of its own, as from psql. On a busy machine, opening one may take more than one try.
     pub async fn connect(&self) -> tokio_postgres::Client {
-        let (client, connection) = self.pool.session().await.unwrap();
+        let mut session = None;
+        eventually("Postgres takes a connection", async || {
+            session = self.pool.session().await.ok();
+            session.is_some()
+        })
+        .await;
+        let (client, connection) = session.unwrap();
         tokio::spawn(connection);
         client
     }
