@@ -108,7 +108,7 @@ pub fn required(name: &str) -> Result<String> {
     variable(name).with_context(|| format!("{name} is not set; to try weir without stores of your own, run `weir dev`"))
 }
 
-fn parsed<T: FromStr<Err: std::error::Error + Send + Sync + 'static>>(name: &str) -> Result<Option<T>> {
+pub fn parsed<T: FromStr<Err: std::error::Error + Send + Sync + 'static>>(name: &str) -> Result<Option<T>> {
     variable(name).map(|value| value.parse().with_context(|| format!("{name} can't be {value:?}"))).transpose()
 }
 

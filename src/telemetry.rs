@@ -14,9 +14,9 @@ use tracing_subscriber::{EnvFilter, filter::Targets, layer::SubscriberExt, util:
 
 use crate::error::{Error, code};
 
-/// Logs go to standard error: as JSON if `json` and that is not a terminal. `RUST_LOG` picks the levels.
-pub fn start_logging(json: bool) {
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("error,weir=info"));
+/// Logs go to standard error: as JSON if `json` and that is not a terminal.
+pub fn start_logging(json: bool, levels: Option<EnvFilter>) {
+    let filter = levels.unwrap_or_else(|| EnvFilter::new("error,weir=info"));
     let terminal = std::io::stderr().is_terminal();
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_target(false);
     // Below info, libraries log statements' parameters and requests' paths, which may hold secrets.

@@ -3,7 +3,7 @@
 mod doctor;
 mod key;
 
-use std::{path::PathBuf, process::ExitCode, thread::available_parallelism};
+use std::{num::NonZeroUsize, path::PathBuf, process::ExitCode, thread::available_parallelism};
 
 use anyhow::Result;
 use clap::Parser;
@@ -11,7 +11,7 @@ use tokio::runtime::{Builder, Runtime};
 
 use crate::{
     app::{App, stop_signal},
-    config::{ServeConfig, StoreConfig, required, variable},
+    config::{ServeConfig, StoreConfig, parsed, required, variable},
     dev::{self, Folder},
     http, import,
     store::{Postgres, Stores, migrate},
@@ -53,8 +53,8 @@ enum Command {
 pub fn main() -> ExitCode {
     let command = Command::parse();
     let serves = matches!(command, Command::Serve);
-    telemetry::start_logging(serves);
     let run = || {
+        telemetry::start_logging(serves, parsed("RUST_LOG")?);
         let runtime = runtime()?;
         let ended = runtime.block_on(run(command));
         // An import that has failed may still be blocked on standard input.
@@ -74,12 +74,9 @@ pub fn main() -> ExitCode {
 fn runtime() -> Result<Runtime> {
     // The stores do most of the work, often on the same cores, and an idle thread that is woken costs more than it does.
     let half = available_parallelism()?.get().div_ceil(2);
-    let mut builder = Builder::new_multi_thread();
-    if variable("TOKIO_WORKER_THREADS").is_none() {
-        builder.worker_threads(half);
-    }
+    let threads = parsed("TOKIO_WORKER_THREADS")?.map_or(half, NonZeroUsize::get);
     // A store's reply holds up a whole batch, so sockets are polled more often than by default.
-    Ok(builder.event_interval(15).enable_all().build()?)
+    Ok(Builder::new_multi_thread().worker_threads(threads).event_interval(15).enable_all().build()?)
 }
 
 async fn run(command: Command) -> Result<ExitCode> {

@@ -35,6 +35,7 @@ async fn a_process_that_cannot_start_says_why_in_json() {
         (("WEIR_HOST", "127.0.0.1"), "run `weir migrate`"),
         (("REDIS_URL", &*mistyped), "REDIS_URL can't be used"),
         (("WEIR_POSTGRES_CONNECTIONS", "2"), "from 5 to 1000"),
+        (("TOKIO_WORKER_THREADS", "0"), "TOKIO_WORKER_THREADS can't be"),
         (("WEIR_TLS_VERIFY", "no"), "WEIR_TLS_VERIFY can't be"),
     ] {
         let ran = run_with(&stack, "serve", &[env]).await;
@@ -42,6 +43,10 @@ async fn a_process_that_cannot_start_says_why_in_json() {
         assert_eq!((ran.code, &line["level"]), (Some(1), &json!("ERROR")));
         assert_mentions(line["message"].as_str().unwrap(), &[mention]);
     }
+    // Without its levels there is no log to write to.
+    let ran = run_with(&stack, "serve", &[("RUST_LOG", "weir=loud")]).await;
+    assert_eq!(ran.code, Some(1));
+    assert_mentions(&ran.stderr, &["RUST_LOG can't be"]);
 }
 
 #[tokio::test]
