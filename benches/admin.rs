@@ -1,14 +1,12 @@
 //! Times every page of the dashboard with a hundredth of the data, and then with 1 million lines, 10 million ledger
 //! rows and 1 million waiters. A page that grew with the data would show in the second column.
 
-#[allow(dead_code)]
-#[path = "../tests/admin/operator.rs"]
-mod operator;
-
 use std::time::Instant;
 
-use self::operator::Operator;
-use crate::bench::{Bench, timed};
+use crate::{
+    bench::{Bench, timed},
+    operator::Operator,
+};
 
 const LINES: [usize; 2] = [10_000, 1_000_000];
 const LOADS: usize = 21;

@@ -4,9 +4,15 @@
 
 mod admin;
 mod bench;
+mod bystanders;
+mod connections;
 mod interfaces;
+mod isolation;
 mod metering;
 mod notifications;
+#[allow(dead_code)]
+#[path = "../tests/admin/operator.rs"]
+mod operator;
 mod outbox;
 mod overload;
 mod rankings;
@@ -14,6 +20,7 @@ mod rooms;
 mod scale;
 #[path = "../tests/support/mod.rs"]
 mod support;
+mod upkeep;
 
 use futures_util::{FutureExt, future::LocalBoxFuture};
 
@@ -26,6 +33,9 @@ const SUITES: &[(&str, Suite)] = &[
     ("interfaces", |bench| interfaces::run(bench).boxed_local()),
     ("stress", |bench| scale::stress(bench).boxed_local()),
     ("overload", |bench| overload::run(bench).boxed_local()),
+    ("isolation", |bench| isolation::run(bench).boxed_local()),
+    ("connections", |bench| connections::run(bench).boxed_local()),
+    ("upkeep", |bench| upkeep::run(bench).boxed_local()),
     ("lines", |bench| scale::many_lines(bench).boxed_local()),
     ("ledger", |bench| scale::long_ledger(bench).boxed_local()),
     ("outbox", |bench| outbox::run(bench).boxed_local()),

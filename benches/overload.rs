@@ -1,18 +1,17 @@
 //! Five times the decisions that weir can serve, put to a process that may map no more than 512 MB.
 
-use std::process::Command;
-
 use crate::{
     bench::Bench,
     metering::{BATCH, LINES, Shape, counted_load, create_lines, decide, warm},
     support::Process,
 };
 
-const CAP_KIB: u32 = 500_000;
+/// The limit on data counts every private, writable mapping, resident or not. An allocation past it ends the process.
+pub const CAP: &str = "-d 500000";
 
 pub async fn run(bench: &Bench) {
     create_lines(bench, LINES).await;
-    let (process, lines) = (capped_process(bench).await, LINES.to_string());
+    let (process, lines) = (bench.serve_limited(CAP).await, LINES.to_string());
     bench.outbox_drained().await;
     warm(&process, LINES, "warm").await;
     for shape in [BATCH, Shape { connections: 40, requests_a_call: 100 }] {
@@ -40,14 +39,6 @@ async fn overload(bench: &Bench, process: &Process, shape: Shape, lines: &str) {
     bench.rate(&format!("  straight after: {:.0}%", after / peak * 100.0), after, &next.latency());
     let refusals = count_of_503(process).await - refused_before;
     assert!(refusals >= load.errors, "{} calls failed, but only {refusals} got a 503", load.errors);
-}
-
-/// The limit on data counts every private, writable mapping, resident or not. An allocation past it ends the process.
-async fn capped_process(bench: &Bench) -> Process {
-    let (weir, mut capped) = (bench.weir(), Command::new("/bin/sh"));
-    capped.args(["-c", &format!("ulimit -d {CAP_KIB} && exec \"$@\""), "sh"]).arg(weir.get_program());
-    capped.env_clear().envs(weir.get_envs().filter_map(|(name, value)| Some((name, value?))));
-    bench.serve_by(capped).await
 }
 
 async fn count_of_503(process: &Process) -> u64 {

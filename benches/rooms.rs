@@ -60,7 +60,8 @@ async fn polls(bench: &Bench, process: &Process) {
     let file = tickets(bench, process, "polls", WAITING).await;
     enrolled(bench).await;
     let id: i32 = bench.value("SELECT weir.room_id('polls')").await;
-    let bytes: usize = bench.redis(&["MEMORY", "USAGE", &format!("weir:{{room:{id}}}:heartbeats"), "SAMPLES", "0"]);
+    let bytes: usize =
+        bench.redis(&["MEMORY", "USAGE", &format!("weir:{{rooms:{}}}:heartbeats:{id}", id % 8), "SAMPLES", "0"]);
     bench.figure("Redis bytes a waiter", bytes / WAITING);
 
     let measure = async |what: &str, request: &[&str]| {

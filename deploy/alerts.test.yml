@@ -83,6 +83,16 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'weir_task_panics_total', values: 0x20 1x100}
+    promql_expr_test:
+      - expr: count_over_time(ALERTS{alertname="WeirTaskPanicking",alertstate="firing"}[20m])
+        eval_time: 20m
+      - expr: sum by (severity) (ALERTS{alertname="WeirTaskPanicking",alertstate="firing"})
+        eval_time: 24m
+        exp_samples: [{labels: '{severity="ticket"}', value: 1}]
+
+  - interval: 1m
+    input_series:
       - {series: 'weir_http_request_duration_seconds_bucket{route="POST /v1/usage",le="0.5"}', values: 0+100x20 2090+90x100}
       - {series: 'weir_http_request_duration_seconds_bucket{route="POST /v1/usage",le="1.0"}', values: 0+100x120}
       - {series: 'weir_http_request_duration_seconds_bucket{route="POST /v1/usage",le="+Inf"}', values: 0+100x120}

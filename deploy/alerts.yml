@@ -51,6 +51,12 @@ groups:
         annotations:
           summary: "A request got 500"
           description: "The log has each one, with its request id."
+      - alert: WeirTaskPanicking
+        expr: sum(increase(weir_task_panics_total[15m])) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: "A background task panicked"
+          description: "`/healthz` names it, and the log has the cause. It was started again."
       - alert: WeirSlow
         expr: histogram_quantile(0.99, sum by (le) (rate(weir_http_request_duration_seconds_bucket{route=~"POST /v1/usage(/batch)?"}[5m]))) > 0.5
         for: 10m

@@ -70,6 +70,8 @@ pub struct ServeConfig {
     /// `None` is every interface.
     pub host: Option<String>,
     pub port: u16,
+    /// HTTP connections at once, if the limit on open files allows as many.
+    pub max_connections: usize,
     pub root_key: Option<String>,
     pub stream_redis_url: Option<String>,
     pub trusted_proxies: Vec<IpNet>,
@@ -86,7 +88,10 @@ impl ServeConfig {
         if root_key.as_ref().is_some_and(|key| key.chars().count() < 24) {
             bail!("WEIR_ROOT_KEY must be at least 24 characters; `openssl rand -hex 24` makes one");
         }
+        let max_connections = parsed("WEIR_MAX_CONNECTIONS")?.unwrap_or(10_000);
+        ensure!((20..=10_000_000).contains(&max_connections), "WEIR_MAX_CONNECTIONS must be from 20 to 10000000");
         Ok(Self {
+            max_connections,
             host: variable("WEIR_HOST"),
             port: parsed("PORT")?.unwrap_or(8080),
             root_key,

@@ -101,6 +101,11 @@ impl Error {
         self.status() == 503
     }
 
+    /// Whether weir or a store is at fault, and not what was asked.
+    pub fn is_weirs_fault(&self) -> bool {
+        self.status() >= 500
+    }
+
     pub fn retry_after_seconds(&self) -> Option<u64> {
         matches!(self.status(), 429 | 503).then_some(self.0.retry_after_seconds)
     }
@@ -108,6 +113,22 @@ impl Error {
     pub fn problem(&self) -> Problem<'_> {
         let title = StatusCode::from_u16(self.status()).ok().and_then(|status| status.canonical_reason());
         Problem { status: self.status(), title: title.unwrap_or("Error"), code: self.code(), detail: self.detail() }
+    }
+
+    /// An error that Postgres raised, and that is not one of weir's own refusals.
+    pub fn of_sqlstate(state: &str, message: &str, context: Option<&str>) -> Self {
+        let cause = format!("{message} ({state}){}", context.map_or(String::new(), |at| format!(" in {at}")));
+        match (state.get(..2).unwrap_or_default(), state) {
+            (_, "55P03") => Self::unavailable(code::LOCKED, "another transaction holds a lock").because(cause),
+            (_, "57014") => Self::timeout().because(cause),
+            ("40", _) => Self::unavailable(code::DEADLOCK, "two transactions collided").because(cause),
+            (_, "22021" | "22P05") => Self::invalid("no field or parameter may contain the NUL character, \\u0000"),
+            // A sequence that has run out is no fault of the request's.
+            (_, "2200H") => Self::internal(cause),
+            ("22" | "54", _) => Self::invalid(message.to_owned()),
+            ("08" | "25" | "28" | "3D" | "53" | "57" | "58", _) => Self::postgres_unavailable(cause),
+            _ => Self::internal(cause),
+        }
     }
 
     pub fn postgres_unavailable(cause: impl fmt::Display) -> Self {
@@ -141,17 +162,7 @@ impl From<tokio_postgres::Error> for Error {
         if let Some(status) = state.strip_prefix("WR").and_then(|digits| digits.parse().ok()) {
             return Self::new(status, db.detail().unwrap_or("refused").to_owned(), db.message().to_owned());
         }
-        let cause =
-            format!("{} ({state}){}", db.message(), db.where_().map_or(String::new(), |at| format!(" in {at}")));
-        match (state.get(..2).unwrap_or_default(), state) {
-            (_, "55P03") => Self::unavailable(code::LOCKED, "another transaction holds a lock").because(cause),
-            (_, "57014") => Self::timeout().because(cause),
-            ("40", _) => Self::unavailable(code::DEADLOCK, "two transactions collided").because(cause),
-            (_, "22021" | "22P05") => Self::invalid("no field or parameter may contain the NUL character, \\u0000"),
-            ("22" | "54", _) => Self::invalid(db.message().to_owned()),
-            ("08" | "25" | "28" | "3D" | "53" | "57" | "58", _) => Self::postgres_unavailable(cause),
-            _ => Self::internal(cause),
-        }
+        Self::of_sqlstate(state, db.message(), db.where_())
     }
 }
 
@@ -161,16 +172,6 @@ fn is_misuse(error: &tokio_postgres::Error) -> bool {
         ["error serializing", "error deserializing", "error encoding", "invalid column", "expected ", "query returned"];
     let text = error.to_string();
     starts.iter().any(|start| text.starts_with(start))
-}
-
-impl From<deadpool_postgres::PoolError> for Error {
-    fn from(error: deadpool_postgres::PoolError) -> Self {
-        match error {
-            deadpool_postgres::PoolError::Backend(error) => error.into(),
-            deadpool_postgres::PoolError::Timeout(deadpool_postgres::TimeoutType::Wait) => Self::overloaded(),
-            other => Self::postgres_unavailable(other),
-        }
-    }
 }
 
 impl From<redis::RedisError> for Error {

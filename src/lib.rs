@@ -22,12 +22,14 @@ pub mod lane;
 pub mod metrics;
 pub mod outbox;
 pub mod stream;
+pub mod watchdog;
 pub mod wiring;
 
 // The basics.
 pub mod config;
 pub mod error;
 pub mod json;
+pub mod limits;
 pub mod store;
 pub mod tasks;
 pub mod telemetry;

@@ -17,7 +17,7 @@ use tokio::time::timeout;
 use crate::{
     error::{Error, Result},
     http::{Access, Api, Call},
-    store::{Postgres, Redis, Stores},
+    store::{Caller, Class, Database, Redis, Stores},
     telemetry,
 };
 
@@ -27,16 +27,16 @@ const QUERIES_WITHIN: Duration = Duration::from_millis(2500);
 
 #[derive(Clone)]
 pub struct Metrics {
-    postgres: Postgres,
+    database: Database,
     redises: Arc<[(&'static str, Redis)]>,
     queries: Arc<[&'static str]>,
 }
 
 impl Metrics {
-    pub fn new(stores: &Stores, stream_redis: Option<Redis>, queries: Vec<&'static str>) -> Self {
+    pub fn new(stores: &Stores<Database>, stream_redis: Option<Redis>, queries: Vec<&'static str>) -> Self {
         let redises = [("main", stores.redis.clone())].into_iter().chain(stream_redis.map(|redis| ("stream", redis)));
         let queries = ["SELECT * FROM weir.outbox_gauges()"].into_iter().chain(queries);
-        Self { postgres: stores.postgres.clone(), redises: redises.collect(), queries: queries.collect() }
+        Self { database: stores.postgres.clone(), redises: redises.collect(), queries: queries.collect() }
     }
 
     pub fn route(&self, api: &mut Api) {
@@ -44,14 +44,35 @@ impl Metrics {
     }
 
     async fn postgres_gauges(&self) -> Vec<Gauge> {
-        let up = self.postgres.ping().await.is_ok();
+        let up = self.database.ping().await.is_ok();
         let mut gauges = vec![Gauge::new("postgres_up", "1 if Postgres answered during this scrape", &[], up.into())];
+        for usage in self.database.usage() {
+            let class = [("class", usage.class.into())];
+            gauges.extend([
+                Gauge::new(
+                    "postgres_connections_held",
+                    "Connections that a class of work is using",
+                    &class,
+                    usage.held as f64,
+                ),
+                Gauge::new(
+                    "postgres_connections_awaited",
+                    "Work of a class that waits for one",
+                    &class,
+                    usage.waiting as f64,
+                ),
+            ]);
+        }
         if !up {
             return gauges;
         }
         let (started, mut failed) = (Instant::now(), 0);
+        let postgres = self.database.class(Class::Reads).for_caller(Caller::Work("scraping"));
         for query in self.queries.iter() {
-            let rows = self.postgres.within(QUERIES_WITHIN.saturating_sub(started.elapsed())).query(query, &[]).await;
+            let rows = match QUERIES_WITHIN.checked_sub(started.elapsed()) {
+                Some(left) => timeout(left, postgres.query(query, &[])).await.map_err(Error::from).flatten(),
+                None => Err(Error::timeout()),
+            };
             match rows.and_then(|rows| rows.iter().map(Gauge::of_row).collect::<Result<Vec<_>>>()) {
                 Ok(found) => gauges.extend(found),
                 Err(error) => {

@@ -2,14 +2,16 @@
 
 use crate::{
     http::Api,
+    limits::Limits,
     outbox::{audit::Check, relay::Feed},
-    store::{Listener, Stores},
+    store::{Database, Listener, Stores},
     stream::Intake,
     tasks::Tasks,
 };
 
 pub struct Wiring {
-    pub stores: Stores,
+    pub stores: Stores<Database>,
+    pub limits: Limits,
     pub tasks: Tasks,
     pub listener: Listener,
     pub api: Api,
@@ -22,8 +24,8 @@ pub struct Wiring {
 }
 
 impl Wiring {
-    pub fn new(stores: &Stores, tasks: &Tasks, listener: &Listener, api: Api) -> Self {
+    pub fn new(stores: &Stores<Database>, limits: Limits, tasks: &Tasks, listener: &Listener, api: Api) -> Self {
         let (stores, tasks, listener) = (stores.clone(), tasks.clone(), listener.clone());
-        Self { stores, tasks, listener, api, feeds: vec![], checks: vec![], intakes: vec![], gauges: vec![] }
+        Self { stores, limits, tasks, listener, api, feeds: vec![], checks: vec![], intakes: vec![], gauges: vec![] }
     }
 }

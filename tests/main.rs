@@ -3,6 +3,7 @@
 mod admin;
 mod chaos;
 mod cli;
+mod containment;
 mod deploy;
 mod http;
 mod metering;

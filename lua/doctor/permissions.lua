@@ -1,12 +1,12 @@
 #!lua flags=no-writes
--- Asks the ACL about one command of each kind that weir uses, and runs none of them.
+-- Asks the ACL about one command of each kind that weir uses. It runs only TIME, which some hosts refuse in scripts
+-- whatever the ACL says.
 -- KEYS: a key under weir's prefix.
 -- Returns the names of the commands that are forbidden.
 local key = KEYS[1]
 local commands = {
   { "SET", key, "" },
   { "DEL", key },
-  { "TIME" },
   { "PEXPIRE", key, "1" },
   { "HSET", key, "field", "" },
   { "HGETALL", key },
@@ -21,5 +21,8 @@ for _, command in ipairs(commands) do
   if not redis.acl_check_cmd(unpack(command)) then
     forbidden[#forbidden + 1] = command[1]
   end
+end
+if redis.pcall("TIME").err then
+  forbidden[#forbidden + 1] = "TIME"
 end
 return forbidden

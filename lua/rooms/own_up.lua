@@ -1,9 +1,9 @@
 #!lua
--- Leaves word for the next round that polls were refused. A set without a token postpones the sweep anyway.
--- KEYS: the room's heartbeats.
+-- Leaves word for a shard's next round that polls were refused. A witness without a token postpones the sweep anyway.
+-- KEYS: the shard's witness.
 local beats = require("rooms/beats")
 
-if beats.token() ~= 0 then
-  redis.call("ZADD", KEYS[1], "+inf", beats.REFUSED)
+if beats.witnessed(beats.TOKEN) ~= 0 then
+  redis.call("HSET", KEYS[1], beats.REFUSED, 1)
 end
 return "noted"

@@ -15,11 +15,11 @@ use super::{
 use crate::{
     error::{Error, Result},
     http::refusing,
+    store::Class,
     telemetry,
 };
 
 const QUICK: Duration = Duration::from_millis(3500);
-const LONG: Duration = Duration::from_secs(600);
 
 pub struct Action {
     /// What it does, as an order: the words of its confirmation, its notice and its row in the log.
@@ -56,7 +56,7 @@ impl Action {
         tokio::spawn(async move {
             // Once the request has gone, nothing else can log the cause.
             if let Err(Err(error)) = reply.send(work.await)
-                && error.status() >= 500
+                && error.is_weirs_fault()
             {
                 telemetry::report("finishing an action", &error);
             }
@@ -73,18 +73,13 @@ impl Action {
 
     async fn execute(self, visit: Visit, name: String) -> Result<Option<String>> {
         let Self { summary, call, arguments, report, long, .. } = &self;
-        let turns = if long.is_some() { &visit.admin.acting_long } else { &visit.admin.acting };
-        let turn = timeout(QUICK, turns.acquire()).await;
-        let _turn = turn
-            .map_err(|_| Error::new(409, "busy", "other actions are still running; try again when they end"))?
-            .map_err(Error::internal)?;
-        let (postgres, started) = (&visit.admin.postgres, Instant::now());
+        let (postgres, started) = (visit.postgres(Class::Changes), Instant::now());
         let statement = format!(
             "WITH arguments AS (SELECT $1::jsonb), done AS MATERIALIZED (SELECT {call} AS result)
              SELECT weir.log_action($2, $3, $4, $5, true, {report}) FROM done"
         );
-        let patient = postgres.within(if long.is_some() { LONG } else { QUICK });
-        let done = patient.value(&statement, &[arguments, &visit.key, &visit.address, &name, summary]).await;
+        let acting = if long.is_some() { visit.postgres(Class::Slow) } else { postgres.within(QUICK) };
+        let done = acting.value(&statement, &[arguments, &visit.key, &visit.address, &name, summary]).await;
 
         if let Err(error) = &done {
             let record = async {
@@ -134,7 +129,7 @@ pub async fn perform(visit: Visit) -> Result<Response> {
             let warning = &format!("{} It may or may not have been done. Trying again is safe.", explain(&error));
             Ok(refusing(v.page("Try again", &Confirm { v, summary, warning, button: "Try again", back })?, &error))
         }
-        Err(error) if error.status() >= 500 => Err(error),
+        Err(error) if error.is_weirs_fault() => Err(error),
         Err(error) => v.announce(back, false, &format!("Not done: {summary}. {}", explain(&error))),
     }
 }

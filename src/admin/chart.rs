@@ -49,7 +49,7 @@ impl Range {
     }
 
     /// Decisions are given as rates.
-    pub async fn samples(&self, reader: &Reader<'_>) -> Result<Vec<Sample>> {
+    pub async fn samples(&self, reader: &Reader) -> Result<Vec<Sample>> {
         let samples = "
             SELECT t.at, granted / seconds AS granted, partial / seconds AS partial, denied / seconds AS denied,
                 outbox_lag_seconds, stream_backlog, postgres_ms, redis_ms, postgres_down, redis_down

@@ -21,19 +21,17 @@ mod visit;
 use std::{collections::BTreeMap, sync::Arc};
 
 use poem::Response;
-use tokio::sync::Semaphore;
 
 pub use self::sign_in::sign_in_link;
 use self::{sampler::Sampler, seal::Seal, visit::Visit};
 use crate::{
     error::Result,
     http::{Access, AddressLimit, Api, Call, Form, Keys},
-    store::Postgres,
+    store::{Class, Database},
+    tasks::Tasks,
     wiring::Wiring,
 };
 
-/// Pages and actions each take at most this many of a process's connections, so that the API always has some.
-const CONNECTIONS_EACH: usize = 2;
 const SIGN_INS_A_MINUTE: u32 = 10;
 
 /// Fields are checked by the pages, which answer a mistake in HTML.
@@ -41,28 +39,23 @@ type Request = Call<Form<Vec<(String, String)>>, BTreeMap<String, String>>;
 type Admin = Arc<Shared>;
 
 struct Shared {
-    postgres: Postgres,
+    database: Database,
+    tasks: Tasks,
     keys: Keys,
     seal: Seal,
     sampler: Sampler,
     sign_ins: AddressLimit,
-    reading: Semaphore,
-    acting: Semaphore,
-    /// For actions that may take minutes, so that they hold up no other.
-    acting_long: Semaphore,
 }
 
 pub async fn install(wiring: &mut Wiring) -> anyhow::Result<()> {
-    let postgres = wiring.stores.postgres.clone();
+    let database = wiring.stores.postgres.clone();
     let admin = Arc::new(Shared {
-        seal: Seal::load(&postgres).await?,
-        postgres,
+        seal: Seal::load(&database.class(Class::Changes)).await?,
+        database,
+        tasks: wiring.tasks.clone(),
         keys: wiring.api.keys(),
         sampler: Sampler::start(wiring),
         sign_ins: AddressLimit::new(SIGN_INS_A_MINUTE, SIGN_INS_A_MINUTE),
-        reading: Semaphore::new(CONNECTIONS_EACH),
-        acting: Semaphore::new(CONNECTIONS_EACH),
-        acting_long: Semaphore::new(1),
     });
 
     let api = &mut wiring.api;

@@ -2,12 +2,10 @@
 
 use postgres_types::Json;
 use serde::de::DeserializeOwned;
-use tokio::sync::SemaphorePermit;
 
-use super::Admin;
 use crate::{
     error::{Error, Result},
-    store::{Connection, Params},
+    store::{Connection, Params, Postgres},
 };
 
 /// Every list is read by walking an index up to a limit. Statistics can't tell the planner that one line has most of
@@ -17,17 +15,15 @@ const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL 
     SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL plan_cache_mode = force_custom_plan; SET LOCAL timezone = 'UTC'";
 
 /// Dropping it ends the transaction.
-pub struct Reader<'a> {
+pub struct Reader {
     connection: Connection,
-    _turn: SemaphorePermit<'a>,
 }
 
-impl<'a> Reader<'a> {
-    pub async fn begin(admin: &'a Admin) -> Result<Self> {
-        let _turn = admin.reading.acquire().await.map_err(Error::internal)?;
-        let connection = admin.postgres.connection().await?;
-        connection.client().batch_execute(BEGIN).await?;
-        Ok(Self { connection, _turn })
+impl Reader {
+    pub async fn begin(postgres: &Postgres) -> Result<Self> {
+        let connection = postgres.connection().await?;
+        connection.script(BEGIN).await?;
+        Ok(Self { connection })
     }
 
     /// A query's rows, each read into a struct by its columns' names.

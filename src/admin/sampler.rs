@@ -11,7 +11,7 @@ use tokio::time::sleep;
 use super::show::{Count, Seconds};
 use crate::{
     error::Result,
-    store::{Info, Params, Stores},
+    store::{Class, Database, Info, Params, Stores},
     telemetry,
     value::random_hex,
     wiring::Wiring,
@@ -62,7 +62,7 @@ pub struct Stream {
 pub struct Sampler(Arc<Shared>);
 
 struct Shared {
-    stores: Stores,
+    stores: Stores<Database>,
     process: String,
     /// Decisions made before this process began to serve, such as the demo's history.
     counted_before: [f64; 3],
@@ -131,7 +131,7 @@ impl Sampler {
         let (postgres_ms, redis_ms) = (postgres.ms(), redis.ms());
         let params: Params =
             &[process, &granted, &partial, &denied, &backlog, &postgres_ms, &redis_ms, &postgres.down, &redis.down];
-        let due_in = self.0.stores.postgres.value::<f64>(record, params).await;
+        let due_in = self.0.stores.postgres.class(Class::Upkeep).value::<f64>(record, params).await;
         if due_in.is_err() {
             self.remember([postgres, redis]);
         }

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     error::{Error, Result},
     http::{Scope, headers::is_https},
-    store::Postgres,
+    store::{Caller, Class, Postgres},
     telemetry,
     value::{Time, random_hex},
 };
@@ -68,7 +68,7 @@ pub async fn guard<F: Future<Output = Result<Response>>>(
     };
     let answered = tokio::time::timeout(DEADLINE, answer).await.map_err(Error::from).flatten();
     answered.or_else(|error| {
-        if error.status() >= 500 {
+        if error.is_weirs_fault() {
             telemetry::report("serving the dashboard", &error);
         }
         response::failure(&admin, &request, signed_in.as_ref(), &error)
@@ -82,9 +82,10 @@ pub async fn admit(admin: &Admin, request: &Request) -> Result<Option<Visit>> {
     let Some(key) = admin.keys.find(&pass.digest).await?.filter(|key| key.allows(Scope::Admin)) else {
         return Ok(None);
     };
+    Caller::key(&key.digest).adopt();
     let state =
         "SELECT weir.now(), time_zone, EXISTS (SELECT FROM weir.admin_spent_passes WHERE id = $1) FROM weir.settings";
-    let row = admin.postgres.row(state, &[&pass.id]).await?;
+    let row = admin.database.class(Class::Reads).row(state, &[&pass.id]).await?;
     let (now, zone, spent): (Time, &str, bool) = (row.try_get(0)?, row.try_get(1)?, row.try_get(2)?);
     if spent || now >= pass.expires_at {
         return Ok(None);

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     error::{Error, Result},
     http::{Scope, digest_of, headers::is_https, refusing},
-    store::Postgres,
+    store::{Class, Postgres},
     value::random_hex,
 };
 
@@ -42,7 +42,7 @@ pub async fn form(admin: Admin, request: Request) -> Result<Response> {
         let Some(link) = request.query.get("link") else { return Ok(None) };
         admin.sign_ins.check(request.address())?;
         match admin.seal.open::<Pass>(Purpose::Link, link) {
-            Some(pass) if pass.spend(&admin.postgres).await? => {
+            Some(pass) if pass.spend(&admin.database.class(Class::Changes)).await? => {
                 enter(&admin, &request, pass.digest, next).await.map(Some)
             }
             _ => Err(Error::new(401, "unauthorized", "this link has been used or has expired; sign in with the key")),
@@ -67,7 +67,7 @@ pub async fn submit(admin: Admin, request: Request) -> Result<Response> {
 }
 
 pub async fn sign_out(visit: Visit) -> Result<Response> {
-    visit.pass.spend(&visit.admin.postgres).await?;
+    visit.pass.spend(&visit.postgres(Class::Changes)).await?;
     Ok(Cookie::SESSION.clear(response::redirect("/admin/login")))
 }
 
@@ -78,9 +78,10 @@ async fn enter(admin: &Admin, request: &Request, digest: [u8; 32], next: &str) -
     if !key.allows(Scope::Admin) {
         return Err(Error::new(403, "forbidden", "the dashboard needs a key with the scope admin"));
     }
-    let session = admin.seal.close(Purpose::Session, &Pass::issue(&admin.postgres, digest).await?)?;
+    let postgres = admin.database.class(Class::Changes);
+    let session = admin.seal.close(Purpose::Session, &Pass::issue(&postgres, digest).await?)?;
     let log = "SELECT weir.log_action($1, $2, 'sign-in', 'Sign in', true, NULL)";
-    admin.postgres.execute(log, &[&key.name, &request.address()]).await?;
+    postgres.execute(log, &[&key.name, &request.address()]).await?;
     Ok(Cookie::SESSION.set(response::redirect(next), &session, is_https(&request.request)))
 }
 

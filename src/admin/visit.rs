@@ -22,6 +22,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
+    store::{Caller, Class, Postgres},
     value::{Name, Time},
 };
 
@@ -93,8 +94,13 @@ impl Visit {
         Name::new("the name", &self.name)
     }
 
-    pub async fn read(&self) -> Result<Reader<'_>> {
-        Reader::begin(&self.admin).await
+    /// Postgres out of the share of this session's key, also for work that outlives the request.
+    pub fn postgres(&self, class: Class) -> Postgres {
+        self.admin.database.class(class).for_caller(Caller::key(&self.pass.digest))
+    }
+
+    pub async fn read(&self) -> Result<Reader> {
+        Reader::begin(&self.postgres(Class::Reads)).await
     }
 
     pub fn page(&self, title: &str, content: &impl Template) -> Result<Response> {

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::{
     http::{Scope, digest_of},
-    store::{Postgres, migrate},
+    store::{Class, Database, migrate},
     value::{Time, random_hex},
 };
 
@@ -30,8 +30,9 @@ pub enum Command {
     Revoke { name: String },
 }
 
-pub async fn run(command: Command, postgres: &Postgres) -> Result<()> {
-    migrate::require_current(postgres).await?;
+pub async fn run(command: Command, database: &Database) -> Result<()> {
+    migrate::require_current(database).await?;
+    let postgres = database.class(Class::Changes);
     match command {
         Command::Create { name, named, scopes, rate } => {
             let secret = format!("weir_{}", random_hex::<20>());

@@ -14,7 +14,7 @@ use crate::{
     config::{ServeConfig, StoreConfig, parsed, required, variable},
     dev::{self, Folder},
     http, import,
-    store::{Postgres, Stores, migrate},
+    store::{Database, Stores, migrate},
     telemetry,
 };
 
@@ -84,13 +84,13 @@ async fn run(command: Command) -> Result<ExitCode> {
         Command::Dev { dir, demo } => dev::run(&dir, demo).await?,
         Command::Serve => serve().await?,
         Command::Migrate => {
-            let done = migrate::run(&Postgres::new(&store_config()?)?).await?;
+            let done = migrate::run(&Database::new(&store_config()?)?).await?;
             done.iter().for_each(|step| println!("{step}"));
             println!("the schema is up to date");
         }
         Command::Doctor => return doctor::run(&store_config()?, &ServeConfig::from_env()?).await,
         Command::Import(command) => return import::run(command, &store_config()?).await,
-        Command::Key(command) => key::run(command, &Postgres::new(&store_config()?)?).await?,
+        Command::Key(command) => key::run(command, &Database::new(&store_config()?)?).await?,
     }
     Ok(ExitCode::SUCCESS)
 }

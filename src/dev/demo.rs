@@ -14,7 +14,7 @@ use crate::{
     app::App,
     error::{Error, Result},
     metering::{Metering, Request},
-    store::{Postgres, Stores},
+    store::{Class, Database, Postgres, Stores},
     value::random_hex,
 };
 
@@ -40,11 +40,11 @@ const HAPPENINGS: [&str; 5] = [
 ];
 
 /// Runs before weir starts, so that the past is not charted as traffic, and no delivery goes to an earlier run's port.
-pub async fn prepare(stores: &Stores) -> anyhow::Result<()> {
-    let postgres = &stores.postgres;
-    let mut connection = postgres.connection().await?;
-    connection.client().batch_execute(include_str!("demo.sql")).await.map_err(Error::from)?;
-    connection.mark_idle();
+pub async fn prepare(stores: &Stores<Database>) -> anyhow::Result<()> {
+    let postgres = &stores.postgres.class(Class::Slow);
+    let transaction = postgres.transaction().await?;
+    transaction.script(include_str!("demo.sql")).await?;
+    transaction.commit().await?;
     if postgres.value("SELECT NOT EXISTS (SELECT FROM weir.daily_usage WHERE line = 'phone-2')", &[]).await? {
         Metering::new(stores).answer_all(past_usage()?).await?;
         // A mistyped line and a mistyped amount, which become dead letters.
@@ -111,18 +111,18 @@ async fn use_data(metering: Metering) -> Result<bool> {
     Ok(false)
 }
 
-async fn happen(stores: Stores) -> Result<bool> {
+async fn happen(stores: Stores<Database>) -> Result<bool> {
     for sql in HAPPENINGS {
-        match stores.postgres.execute(sql, &[&bustle()]).await {
+        match stores.postgres.class(Class::Changes).execute(sql, &[&bustle()]).await {
             // Whoever is trying weir may have closed a line or changed a board.
-            Err(error) if error.status() < 500 => {}
+            Err(error) if !error.is_weirs_fault() => {}
             done => done?,
         }
     }
     send(&stores, &usage()).await.map(|()| false)
 }
 
-async fn send(stores: &Stores, usage: &Value) -> Result<()> {
+async fn send(stores: &Stores<Database>, usage: &Value) -> Result<()> {
     let mut add = redis::cmd("XADD");
     add.arg((stores.redis.key("stream:usage"), "MAXLEN", "~", 10_000, "*", "payload", usage.to_string()));
     stores.redis.command(&add).await

@@ -21,7 +21,7 @@ use crate::{
     app::{App, stop_signal},
     config::{self, ServeConfig},
     http,
-    store::{Stores, migrate},
+    store::{Class, Stores, migrate},
     value::random_hex,
 };
 
@@ -49,7 +49,7 @@ pub async fn run(dir: &Path, demo: bool) -> Result<()> {
         config.webhook_allow.push(demo::RECEIVER.into());
         demo::prepare(&stores).await?;
     }
-    let link = admin::sign_in_link(&stores.postgres, &key).await?;
+    let link = admin::sign_in_link(&stores.postgres.class(Class::Changes), &key).await?;
     let app = App::start(stores, &config).await?;
     if demo {
         demo::start(&app);

@@ -56,7 +56,9 @@ impl PrivatePostgres {
         }
         let mut server = Server::spawn(&mut command, &self.dir, STOP)?;
         let (pid_file, pid) = (self.dir.join("data/postmaster.pid"), format!("{}\n", server.pid()));
-        let ready = |status: String| status.starts_with(&pid) && status.trim_end().ends_with("ready");
+        let ready = |status: String| {
+            status.starts_with(&pid) && ["ready", "standby"].iter().any(|state| status.trim_end().ends_with(state))
+        };
         server.wait_until("Postgres", || fs::read_to_string(&pid_file).is_ok_and(ready))?;
         self.server = Some(server);
         Ok(())

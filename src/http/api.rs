@@ -9,25 +9,28 @@ use std::{
 use futures_util::FutureExt;
 use ipnet::IpNet;
 use poem::{
-    Endpoint, Response,
+    Response,
     http::{HeaderValue, Method, StatusCode, header},
 };
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::de::DeserializeOwned;
-use tokio::{sync::Semaphore, time::timeout};
+use tokio::time::timeout;
 
 use super::{
     Answer, Body, Call, Key, Keys, Scope,
+    address::{client_address, network_of},
     admission::Queue,
     call::urlencoded,
     observe::{Observer, REQUEST_ID, request_id},
-    paths::{Paths, Routed},
+    paths::{Paths, Routed, Tree},
     problem_response,
+    unsent::Unsent,
 };
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    store::Caller,
+};
 
-/// A change may wait on a row that a forgotten transaction holds, so changes get only some of the connections.
-const MAX_CHANGES: usize = 3;
 const DEADLINE: Duration = Duration::from_millis(4700);
 
 /// Who may call a route.
@@ -67,7 +70,7 @@ pub struct Operation {
 
 pub(super) struct Shared {
     keys: Keys,
-    changes: Semaphore,
+    unsent: Unsent,
     pub trusted_proxies: Vec<IpNet>,
 }
 
@@ -75,8 +78,6 @@ pub(super) struct Shared {
 struct Route {
     shared: Arc<Shared>,
     access: Access,
-    /// Whether it changes settings or credit.
-    manages: bool,
     queue: Arc<Queue>,
     observer: &'static Observer,
 }
@@ -91,7 +92,7 @@ pub struct Api {
 
 impl Api {
     pub fn new(keys: Keys, trusted_proxies: Vec<IpNet>) -> Self {
-        let shared = Arc::new(Shared { keys, changes: Semaphore::new(MAX_CHANGES), trusted_proxies });
+        let shared = Arc::new(Shared { keys, unsent: Unsent::new(), trusted_proxies });
         Self { shared, paths: Paths::default(), keyless: Queue::first().into(), operations: Vec::new() }
     }
 
@@ -119,7 +120,7 @@ impl Api {
         let manages = method != Method::GET && matches!(access, Access::Key(scopes) if scopes.contains(&Scope::Manage));
         let (observer, state) = (Observer::new(route, manages), state.clone());
         let queue = if matches!(access, Access::Key(_)) { self.keyless.another().into() } else { self.keyless.clone() };
-        let route = Arc::new(Route { shared: self.shared.clone(), access, manages, queue, observer });
+        let route = Arc::new(Route { shared: self.shared.clone(), access, queue, observer });
         self.paths.add(path, method.clone(), move |routed| route.clone().serve(routed, state.clone(), handler).boxed());
         if matches!(access, Access::CrossOrigin) {
             self.paths.add(path, Method::OPTIONS, |_| async { preflight() }.boxed());
@@ -146,8 +147,8 @@ impl Api {
         self.operations.iter_mut().filter(named).for_each(|operation| operation.other_statuses.push((status, meaning)));
     }
 
-    pub fn into_endpoint(self) -> impl Endpoint + 'static {
-        self.paths.into_endpoint()
+    pub(super) fn into_routes(self) -> Tree {
+        self.paths.into_tree()
     }
 }
 
@@ -181,12 +182,13 @@ impl Route {
         let shared = &self.shared;
         if let Access::Key(scopes) = self.access {
             *key = Some(shared.keys.authorize(request.header(header::AUTHORIZATION), scopes).await?);
+        } else {
+            Caller::keyless(network_of(client_address(&request, &shared.trusted_proxies))).adopt();
         }
         let query = urlencoded(request.uri().query().unwrap_or_default().as_bytes())?;
         let (bytes, admitted) = self.queue.admit(&mut request).await?;
         let body = B::parse(&bytes)?;
         drop(bytes);
-        let _changing = if self.manages { shared.changes.acquire().await.ok() } else { None };
 
         let reads = request.method() == Method::GET;
         let cached_tags = request.headers().get(header::IF_NONE_MATCH).filter(|_| reads).cloned();
@@ -199,6 +201,7 @@ impl Route {
             response.set_status(StatusCode::NOT_MODIFIED);
             response.set_body(());
         }
+        shared.unsent.count(&mut response).await?;
         Ok(response)
     }
 }

@@ -10,14 +10,19 @@ use foldhash::HashMap;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use parking_lot::RwLock;
 use sha2::{Digest, Sha256};
-use tokio::{sync::Mutex, time::timeout};
+use tokio::{
+    sync::Mutex,
+    time::{sleep_until, timeout},
+};
 
 use super::headers::bearer;
 use crate::{
     error::{Error, Result},
-    store::{Postgres, Wakeups},
+    store::{Caller, Class, Database, Postgres, Wakeups},
     telemetry,
 };
+
+const REFRESH_GAP: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, strum::EnumString, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
@@ -62,12 +67,12 @@ struct Shared {
 }
 
 impl Keys {
-    pub fn new(postgres: &Postgres, root_key: Option<&str>) -> Self {
+    pub fn new(database: &Database, root_key: Option<&str>) -> Self {
         let root = root_key.map(|secret| {
             Arc::new(Key { name: "root".into(), digest: digest_of(secret), scopes: vec![Scope::Admin], limiter: None })
         });
         Self(Arc::new(Shared {
-            postgres: postgres.clone(),
+            postgres: database.class(Class::Upkeep).for_caller(Caller::Work("refreshing keys")),
             root,
             stored: RwLock::default(),
             refreshed_at: Mutex::default(),
@@ -75,6 +80,7 @@ impl Keys {
     }
 
     /// Checks an `Authorization` header against scopes, any of which will do, and against the key's rate.
+    /// The rest of the request is then done out of that key's share.
     pub async fn authorize(&self, header: Option<&str>, scopes: &[Scope]) -> Result<Arc<Key>> {
         let Some(secret) = header.and_then(bearer) else {
             return Err(Error::new(401, "unauthorized", "send a key in the header Authorization: Bearer KEY"));
@@ -89,6 +95,7 @@ impl Keys {
         if key.limiter.as_ref().is_some_and(|limiter| limiter.check().is_err()) {
             return Err(Error::new(429, "rate_limited", "this key is over its requests per second"));
         }
+        Caller::key(&key.digest).adopt();
         Ok(key)
     }
 
@@ -114,12 +121,15 @@ impl Keys {
         }
     }
 
-    /// Concurrent callers share one query, so a flood of wrong keys takes one connection.
+    /// Concurrent callers share one query, and queries are spaced out, so a flood of wrong keys costs little.
     async fn refresh(&self) -> Result<()> {
         let asked_at = Instant::now();
         let mut refreshed_at = self.0.refreshed_at.lock().await;
         if *refreshed_at > Some(asked_at) {
             return Ok(());
+        }
+        if let Some(last) = *refreshed_at {
+            sleep_until((last + REFRESH_GAP).into()).await;
         }
         let began = Instant::now();
         let live = "SELECT name, digest, scopes, rate FROM weir.keys WHERE revoked_at IS NULL";

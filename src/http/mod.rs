@@ -14,7 +14,9 @@ mod observe;
 mod openapi;
 mod paths;
 mod reference;
+mod seats;
 mod server;
+mod unsent;
 mod watched;
 
 pub use address::AddressLimit;

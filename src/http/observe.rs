@@ -89,7 +89,7 @@ impl Observer {
         match error {
             // An outage fails thousands of requests a second, so it is logged once.
             Some(error) if error.is_transient() => telemetry::report_for(id(), route, error),
-            Some(error) if status >= 500 => {
+            Some(error) if error.is_weirs_fault() => {
                 return tracing::error!(request_id = id(), route, status, code, key, ms, "{error}");
             }
             _ => {}

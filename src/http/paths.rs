@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use futures_util::{FutureExt, future::BoxFuture};
 use percent_encoding::percent_decode_str;
 use poem::{
-    Endpoint, Request, Response,
+    Request, Response,
     http::{Method, header},
 };
 
@@ -43,7 +43,7 @@ impl Paths {
         }
     }
 
-    pub fn into_endpoint(self) -> impl Endpoint + 'static {
+    pub fn into_tree(self) -> Tree {
         let mut tree = matchit::Router::new();
         for (path, methods) in self.0 {
             tree.insert(path, methods).expect("no two paths differ only in their parameters' names");
@@ -52,14 +52,14 @@ impl Paths {
     }
 }
 
-struct Tree(&'static matchit::Router<Methods>);
+pub struct Tree(&'static matchit::Router<Methods>);
 
 impl Tree {
-    fn route(&self, mut request: Box<Request>) -> BoxFuture<'static, Response> {
+    pub fn answer(&self, mut request: Box<Request>) -> BoxFuture<'static, Response> {
         if request.method() == Method::HEAD {
             request.set_method(Method::GET);
             return self
-                .route(request)
+                .answer(request)
                 .map(|response| Response::from_parts(response.into_parts().0, ().into()))
                 .boxed();
         }
@@ -75,14 +75,6 @@ impl Tree {
         let decoded = |(name, value)| Some((name, percent_decode_str(value).decode_utf8().ok()?.into_owned()));
         let parameters = found.params.iter().filter_map(decoded).collect();
         handler(Routed { request, parameters })
-    }
-}
-
-impl Endpoint for Tree {
-    type Output = Response;
-
-    fn call(&self, request: Request) -> impl Future<Output = poem::Result<Response>> {
-        self.route(Box::new(request)).map(Ok)
     }
 }
 

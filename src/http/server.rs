@@ -1,22 +1,37 @@
-//! The listening socket and the server's lifetime.
+//! The listening socket, and each connection's life. hyper is driven from here, since poem's server has no limits to set.
 
-use std::{io, net::SocketAddr, time::Duration};
+use std::{convert::Infallible, io, net::SocketAddr, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::Context;
+use http_body_util::combinators::BoxBody;
+use hyper::{body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
 use poem::{
-    Server,
-    http::uri::Scheme,
-    listener::Acceptor,
+    http::{HeaderValue, StatusCode, header, uri::Scheme},
     web::{LocalAddr, RemoteAddr},
 };
-use tokio::net::{TcpListener, TcpSocket, lookup_host};
-use tokio_util::task::TaskTracker;
+use tokio::{
+    net::{TcpListener, TcpSocket, lookup_host},
+    sync::Semaphore,
+    task::yield_now,
+    time::{sleep, timeout},
+};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{Api, watched::Watched};
+use super::{
+    Api,
+    paths::Tree,
+    seats::{Seat, Seats},
+    watched::Watched,
+};
+use crate::store::Caller;
 
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
 const BACKLOG_CONNECTIONS: u32 = 4096;
-const MAX_HTTP2_STREAMS: u32 = 256;
+const MAX_HEAD_BYTES: usize = 64 << 10;
+/// Keyless answers that go out in one round of the scheduler, and as many refusals. The rest wait, and so do their
+/// callers' next requests. Otherwise thousands of connections would be served between any two steps of a turn.
+const ANSWERS_A_ROUND: usize = 64;
 
 /// Binds `host`, or with none every interface: IPv6 and IPv4, or on a machine without IPv6 only IPv4.
 pub async fn bind(host: Option<&str>, port: u16) -> anyhow::Result<TcpListener> {
@@ -38,43 +53,94 @@ async fn listen(host: &str, port: u16) -> io::Result<TcpListener> {
     socket.listen(BACKLOG_CONNECTIONS)
 }
 
-/// Serves until `stop` is ready, and then finishes the requests in progress. WebSockets outlive that, so it returns
-/// what tracks the connections that are still open.
-pub async fn serve(listener: TcpListener, api: Api, stop: impl Future<Output = ()>) -> io::Result<TaskTracker> {
-    let open = TaskTracker::new();
-    let acceptor = NoDelay { address: listener.local_addr()?, listener, open: open.clone() };
-    let server = Server::new_with_acceptor(acceptor).http2_max_concurrent_streams(MAX_HTTP2_STREAMS);
-    server.run_with_graceful_shutdown(api.into_endpoint(), stop, Some(SHUTDOWN_TIMEOUT)).await?;
+struct Server {
+    routes: Tree,
+    address: SocketAddr,
+    stopping: CancellationToken,
+    keyless_round: Semaphore,
+    refusal_round: Semaphore,
+}
+
+/// Serves up to `connections` at once until `stop` is ready, and then finishes the requests in progress. WebSockets
+/// outlive that, so it returns what tracks the connections that are still open.
+pub async fn serve(
+    listener: TcpListener,
+    api: Api,
+    connections: usize,
+    stop: impl Future<Output = ()>,
+) -> io::Result<TaskTracker> {
+    let server = Arc::new(Server {
+        routes: api.into_routes(),
+        address: listener.local_addr()?,
+        stopping: CancellationToken::new(),
+        keyless_round: Semaphore::new(ANSWERS_A_ROUND),
+        refusal_round: Semaphore::new(ANSWERS_A_ROUND),
+    });
+    let (seats, serving, open) = (Seats::new(connections), TaskTracker::new(), TaskTracker::new());
+    let accept = async {
+        for arrival in 0.. {
+            let Ok((stream, peer)) = listener.accept().await else {
+                // The machine is out of something, most likely, and trying again at once would spin.
+                sleep(Duration::from_millis(20)).await;
+                continue;
+            };
+            let seat = seats.seat(arrival).await;
+            let stream = Watched::new(stream, seat.clone(), open.token());
+            serving.spawn(server.clone().converse(stream, peer, seat));
+        }
+    };
+    tokio::select! {
+        () = accept => {}
+        () = stop => {}
+    }
+    drop(listener);
+    server.stopping.cancel();
+    serving.close();
+    let _ = timeout(SHUTDOWN_TIMEOUT, serving.wait()).await;
     open.close();
     Ok(open)
 }
 
-/// poem's own acceptor leaves Nagle's algorithm on.
-struct NoDelay {
-    listener: TcpListener,
-    address: SocketAddr,
-    open: TaskTracker,
-}
-
-impl Acceptor for NoDelay {
-    type Io = Watched;
-
-    fn local_addr(&self) -> Vec<LocalAddr> {
-        vec![LocalAddr(self.address.into())]
-    }
-
-    async fn accept(&mut self) -> io::Result<(Watched, LocalAddr, RemoteAddr, Scheme)> {
-        match self.listener.accept().await {
-            Ok((stream, peer)) => {
-                stream.set_nodelay(true)?;
-                let stream = Watched::new(stream, self.open.token());
-                Ok((stream, LocalAddr(self.address.into()), RemoteAddr(peer.into()), Scheme::HTTP))
-            }
-            Err(error) => {
-                // Out of file descriptors, most likely. poem would try again at once and spin.
-                tokio::time::sleep(Duration::from_millis(20)).await;
-                Err(error)
+impl Server {
+    async fn converse(self: Arc<Self>, stream: Watched, peer: SocketAddr, seat: Arc<Seat>) {
+        let service = service_fn(|request| self.answer(request, peer, &seat));
+        let mut http = http1::Builder::new();
+        http.max_header_size(MAX_HEAD_BYTES).max_buf_size(2 * MAX_HEAD_BYTES).header_read_timeout(None);
+        let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service).with_upgrades());
+        // A token of its own, so that connections don't contend for one lock each time that they are polled.
+        let stopping = self.stopping.child_token();
+        tokio::select! {
+            biased;
+            _ = &mut connection => {}
+            () = seat.sent_away.cancelled() => {}
+            () = stopping.cancelled() => {
+                connection.as_mut().graceful_shutdown();
+                let _ = connection.await;
             }
         }
+    }
+
+    async fn answer(
+        &self,
+        request: hyper::Request<Incoming>,
+        peer: SocketAddr,
+        seat: &Seat,
+    ) -> Result<hyper::Response<BoxBody<bytes::Bytes, io::Error>>, Infallible> {
+        seat.begin_request();
+        let request = (request, LocalAddr(self.address.into()), RemoteAddr(peer.into()), Scheme::HTTP);
+        let answering = self.routes.answer(Box::new(request.into()));
+        let (mut response, caller) = Caller::Keyless(0).scope(async { (answering.await, Caller::current()) }).await;
+
+        let is_refusal = response.status().as_u16() >= 400;
+        if is_refusal || caller.is_keyless() {
+            let _place = if is_refusal { &self.refusal_round } else { &self.keyless_round }.acquire().await;
+            yield_now().await;
+        }
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            seat.leave();
+        } else if !seat.end_request(!caller.is_keyless()) {
+            response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+        }
+        Ok(response.into())
     }
 }

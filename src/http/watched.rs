@@ -1,10 +1,9 @@
 //! Closes connections whose clients have gone silent, drip their requests or don't read their answers.
-//!
-//! poem's own idle timeout wakes a second task on every read and write, and never closes a half-sent request.
 
 use std::{
     io::{self, IoSlice},
     pin::{Pin, pin},
+    sync::Arc,
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -16,6 +15,9 @@ use tokio::{
 };
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
+use super::seats::Seat;
+use crate::error::Error;
+
 const TICK: Duration = Duration::from_secs(2);
 const FIRST_ANSWER_TICKS: u32 = 5;
 /// From a request's first byte to its answer's. A WebSocket, which is pinged every 25 s, stays within it.
@@ -23,11 +25,12 @@ const ANSWER_TICKS: u32 = 16;
 /// Longer than a router's or load balancer's, so that it is they who close an idle connection.
 const IDLE_TICKS: u32 = 48;
 const LINGER_TICKS: u32 = 2;
-/// hyper doubles a connection's buffer whenever a read fills it, up to 400 KB, and keeps it while the connection idles.
+/// hyper doubles a connection's buffer whenever a read fills it, and keeps it while the connection idles.
 const MAX_READ_BYTES: usize = (8 << 10) - 1;
 
 pub struct Watched {
     stream: TcpStream,
+    seat: Arc<Seat>,
     ticks: Interval,
     ticks_left: u32,
     /// Whether something has been written since the last read.
@@ -39,11 +42,14 @@ pub struct Watched {
 }
 
 impl Watched {
-    pub fn new(stream: TcpStream, open: TaskTrackerToken) -> Self {
+    pub fn new(stream: TcpStream, seat: Arc<Seat>, open: TaskTrackerToken) -> Self {
+        // This fails only on a connection that has broken already.
+        let _ = stream.set_nodelay(true);
         let mut ticks = interval_at(Instant::now() + TICK, TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
         Self {
             stream,
+            seat,
             ticks,
             ticks_left: FIRST_ANSWER_TICKS,
             answered: false,
@@ -77,15 +83,35 @@ impl Watched {
     }
 }
 
+impl Drop for Watched {
+    /// Tells a client that is sent away why, unless that would land in the middle of an answer.
+    fn drop(&mut self) {
+        if self.seat.sent_away.is_cancelled() && !self.answered {
+            let error = Error::unavailable("too_many_connections", "this process has no room for the connection");
+            let problem = serde_json::to_string(&error.problem()).unwrap_or_default();
+            let answer = format!(
+                "HTTP/1.1 503 Service Unavailable\r\nretry-after: 1\r\nconnection: close\r\n\
+                 content-type: application/problem+json\r\ncontent-length: {}\r\n\r\n{problem}",
+                problem.len()
+            );
+            let _ = self.stream.try_write(answer.as_bytes());
+        }
+    }
+}
+
 impl AsyncRead for Watched {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
+        let before = buffer.filled().len();
         let read = pin!((&mut self.stream).take(MAX_READ_BYTES as u64)).poll_read(context, buffer);
         if read.is_pending() {
             return self.wait(context);
+        }
+        if !self.seat.receive(buffer.filled().len() - before) {
+            return Poll::Ready(Err(io::ErrorKind::OutOfMemory.into()));
         }
         if self.answered {
             (self.answered, self.ticks_left) = (false, ANSWER_TICKS);

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use super::{Import, Options, cell::Kind, rows::Field};
 use crate::{
     rankings::{Event, Recorder},
-    store::{Listener, Postgres},
+    store::{Class, Database, Listener},
     value::Name,
 };
 
@@ -17,12 +17,13 @@ const FIELDS: &[Field] = &[
     Field { name: "occurred_at", kind: Kind::Time, required: false },
 ];
 
-pub async fn import(board: &str, options: Options, postgres: &Postgres) -> anyhow::Result<ExitCode> {
+pub async fn import(board: &str, options: Options, database: &Database) -> anyhow::Result<ExitCode> {
     let board = Name::new("--board", board)?;
-    let zone: String = postgres.value("SELECT time_zone FROM weir.find_board($1)", &[&board]).await?;
+    let zone: String =
+        database.class(Class::Reads).value("SELECT time_zone FROM weir.find_board($1)", &[&board]).await?;
     let mut import = Import::<Event>::open(options, FIELDS, &zone)?;
     import.summary.add("replayed", 0);
-    let recorder = Recorder::new(postgres, &Listener::default());
+    let recorder = Recorder::new(database, &Listener::default());
     let record = async |events| recorder.record(&board, events).await;
     import.run(record, |summary, recorded| summary.add("replayed", recorded.replayed)).await
 }

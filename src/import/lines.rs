@@ -84,7 +84,7 @@ fn with_family(mut row: Row, families: &mut HashMap<Name, Allowance>) -> Result<
 async fn put(postgres: &Postgres, rows: &[Row], answers: &mut Vec<Result<()>>) -> Result<()> {
     match postgres.execute("SELECT weir.import_lines($1)", &[&postgres_types::Json(rows)]).await {
         Ok(()) => answers.extend(rows.iter().map(|_| Ok(()))),
-        Err(error) if error.status() >= 500 => return Err(error),
+        Err(error) if error.is_weirs_fault() => return Err(error),
         Err(error) if rows.len() == 1 => answers.push(Err(error)),
         Err(_) => {
             for part in rows.chunks(rows.len().div_ceil(8)) {

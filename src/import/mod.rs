@@ -34,7 +34,7 @@ use crate::{
     config::StoreConfig,
     error::Result,
     json,
-    store::{Postgres, Stores, migrate},
+    store::{Class, Database, Stores, migrate},
     telemetry,
 };
 
@@ -89,8 +89,9 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
 }
 
 pub async fn run(command: Command, config: &StoreConfig) -> anyhow::Result<ExitCode> {
-    let postgres = Postgres::new(config)?;
-    migrate::require_current(&postgres).await?;
+    let database = Database::new(config)?;
+    migrate::require_current(&database).await?;
+    let postgres = database.class(Class::Changes);
     let zone: String = postgres.value("SELECT time_zone FROM weir.settings", &[]).await?;
     let stores = || {
         ensure!(!config.redis_url.is_empty(), "REDIS_URL is not set, and this import needs Redis");
@@ -99,7 +100,7 @@ pub async fn run(command: Command, config: &StoreConfig) -> anyhow::Result<ExitC
     match command {
         Command::Lines(options) => lines::import(Import::open(options, lines::FIELDS, &zone)?, &postgres).await,
         Command::Usage(options) => usage::import(Import::open(options, usage::FIELDS, &zone)?, &stores()?).await,
-        Command::Events { board, options } => events::import(&board, options, &postgres).await,
+        Command::Events { board, options } => events::import(&board, options, &database).await,
     }
 }
 

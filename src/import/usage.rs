@@ -5,8 +5,9 @@ use std::process::ExitCode;
 use super::{Import, cell::Kind, rows::Field, summary::Summary};
 use crate::{
     metering::{Answered, Metering, Request, Usage},
-    store::Stores,
+    store::{Database, Stores},
     tasks::Tasks,
+    watchdog,
 };
 
 pub const FIELDS: &[Field] = &[
@@ -19,13 +20,14 @@ pub const FIELDS: &[Field] = &[
     Field { name: "hold_seconds", kind: Kind::Integer, required: false },
 ];
 
-pub async fn import(mut import: Import<Usage>, stores: &Stores) -> anyhow::Result<ExitCode> {
+pub async fn import(mut import: Import<Usage>, stores: &Stores<Database>) -> anyhow::Result<ExitCode> {
     for name in ["replayed", "granted", "partial", "denied", "individual", "shared", "qos", "overage"] {
         import.summary.add(name, 0);
     }
     // No process may be serving, and loads slow down as the ledger's unfolded tail grows.
     let (metering, tasks) = (Metering::new(stores), Tasks::default());
     metering.start_folding(&tasks);
+    watchdog::free_locks(&stores.postgres, &tasks);
     let decide = async |rows: Vec<Usage>| {
         metering.answer_all(rows.into_iter().map(|usage| Request::usage(usage, None)).collect()).await
     };

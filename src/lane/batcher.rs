@@ -7,10 +7,7 @@ use std::{
     hash::Hash,
     mem,
     panic::AssertUnwindSafe,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -27,6 +24,7 @@ use crate::error::{Error, Result, code};
 const MAX_QUEUED_ITEMS: usize = 20_000;
 /// New work is refused while the oldest in its queue has waited this long.
 const MAX_BACKLOG: Duration = Duration::from_secs(1);
+const KEEP_LIMIT: Duration = Duration::from_secs(600);
 
 type Work<K, I, O> = dyn Fn(K, Vec<I>) -> BoxFuture<'static, Result<Vec<O>>> + Send + Sync;
 
@@ -35,8 +33,9 @@ pub struct Batcher<K, I, O>(Arc<Shared<K, I, O>>);
 struct Shared<K, I, O> {
     work: Box<Work<K, I, O>>,
     max_items: usize,
-    /// Halved by a timeout, so that slow batches can't feed an overload, and restored by successes.
-    limit_items: AtomicUsize,
+    /// The keys whose batches are smaller than `max_items`, with when they last timed out. A timeout halves a key's
+    /// limit, so that slow batches can't feed an overload, and only that key's successes restore it.
+    limits: Mutex<HashMap<K, (usize, Instant)>>,
     /// A key has a queue exactly while a task is working through it.
     queues: Mutex<HashMap<K, Queue<I, O>>>,
 }
@@ -65,7 +64,7 @@ impl<K: Clone + Eq + Hash + Send + Sync + 'static, I: Send + 'static, O: Send + 
         F: Future<Output = Result<Vec<O>>> + Send + 'static,
     {
         let work = Box::new(move |key, items| work(key, items).boxed());
-        Self(Arc::new(Shared { work, max_items, limit_items: max_items.into(), queues: Mutex::default() }))
+        Self(Arc::new(Shared { work, max_items, limits: Mutex::default(), queues: Mutex::default() }))
     }
 
     /// Has the items worked on in order. After an error, some of them may have been.
@@ -148,7 +147,7 @@ impl<K: Clone + Eq + Hash, I, O> Shared<K, I, O> {
     }
 
     fn next_jobs(&self, key: &K) -> Option<Vec<Job<I, O>>> {
-        let limit = self.limit_items.load(Relaxed);
+        let limit = self.limit(key);
         let mut queues = self.queues.lock();
         let queue = queues.get_mut(key)?;
         let (mut jobs, mut items) = (Vec::new(), 0);
@@ -170,7 +169,7 @@ impl<K: Clone + Eq + Hash, I, O> Shared<K, I, O> {
     async fn run(&self, key: &K, mut items: Vec<I>) -> Result<Vec<O>> {
         let mut answers = Vec::new();
         while !items.is_empty() {
-            let limit = self.limit_items.load(Relaxed);
+            let limit = self.limit(key);
             let rest = items.split_off(limit.min(items.len()));
             let size = items.len();
             let work = AssertUnwindSafe((self.work)(key.clone(), mem::replace(&mut items, rest))).catch_unwind();
@@ -179,20 +178,55 @@ impl<K: Clone + Eq + Hash, I, O> Shared<K, I, O> {
                 Ok(part) => answers.extend(part),
                 Err(error) => {
                     if error.is(code::TIMEOUT) {
-                        self.limit_items.store((size / 2).max(self.max_items / 32).max(1), Relaxed);
+                        self.lower_limit(key, size);
                     }
                     return Err(error);
                 }
             }
-            self.limit_items.store((limit + limit / 4 + 1).min(self.max_items), Relaxed);
+            if limit < self.max_items {
+                self.raise_limit(key, limit);
+            }
         }
         Ok(answers)
+    }
+
+    fn limit(&self, key: &K) -> usize {
+        self.limits.lock().get(key).map_or(self.max_items, |&(limit, _)| limit)
+    }
+
+    fn lower_limit(&self, key: &K, timed_out_items: usize) {
+        let mut limits = self.limits.lock();
+        // Keys come from callers, so those that never succeed must be forgotten. Doing so before the map grows is cheap.
+        if limits.len() == limits.capacity() {
+            limits.retain(|_, (_, lowered_at)| lowered_at.elapsed() < KEEP_LIMIT);
+        }
+        limits.insert(key.clone(), ((timed_out_items / 2).max(1), Instant::now()));
+    }
+
+    fn raise_limit(&self, key: &K, limit: usize) {
+        let (mut limits, raised) = (self.limits.lock(), limit + limit / 4 + 1);
+        match limits.get_mut(key) {
+            Some((limit, _)) if raised < self.max_items => *limit = raised,
+            _ => _ = limits.remove(key),
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn a_key_that_times_out_gets_batches_down_to_one_item_whatever_other_keys_do() {
+        let batcher = Batcher::new(1000, |key: &str, items: Vec<usize>| async move {
+            if key == "slow" && items.len() > 1 { Err(Error::timeout()) } else { Ok(vec![items.len(); items.len()]) }
+        });
+        for _ in 0..9 {
+            assert_eq!(batcher.submit(&"slow", vec![0; 1000]).await.unwrap_err().code(), "timeout");
+            assert_eq!(batcher.submit(&"quick", vec![0; 1000]).await.unwrap(), [1000; 1000]);
+        }
+        assert_eq!(batcher.submit(&"slow", vec![0; 2]).await.unwrap(), [1, 1]);
+    }
 
     #[tokio::test]
     async fn a_full_queue_refuses_new_work_for_its_key_alone_and_then_recovers() {

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use futures_util::{future::maybe_done, poll};
 use postgres_types::ToSql;
 use redis::FromRedisValue;
 use tokio::time::{Instant, timeout_at};
@@ -11,17 +10,16 @@ use tokio_postgres::Row;
 use super::head::Head;
 use crate::{
     error::{Error, Result, code},
-    store::{Connection, Params, Redis, Script, Stores},
+    store::{BEGIN, Connection, Params, Redis, Script, Statement, Stores},
 };
 
-/// weir.end_overdue_turns ends a turn that is older than this.
+/// weir.end_overdue_holders ends a turn that keeps others waiting for longer.
 const DEADLINE: Duration = Duration::from_secs(3);
 /// Each wait for the lock lasts 1 s.
 const LOCK_TRIES: usize = 4;
 
 static CHECK: Script = Script::new("lane/check");
 
-type Statement<'a> = (&'static str, Params<'a>);
 pub type Param<'a> = Box<dyn ToSql + Send + Sync + 'a>;
 /// A statement that owns its parameters, and whose result is not read.
 pub type Write<'a> = (&'static str, Vec<Param<'a>>);
@@ -58,18 +56,17 @@ impl Turn {
         locking: Statement<'_>,
         reads: &[Statement<'_>],
     ) -> Result<(Self, Row, Vec<Vec<Row>>)> {
-        let opening = [("BEGIN ISOLATION LEVEL READ COMMITTED", &[][..]), locking];
+        let opening = [&[(BEGIN, &[][..]), locking], reads].concat();
         let mut tries = 1;
         let (connection, deadline, mut results) = loop {
             let (connection, deadline) = (stores.postgres.turn_connection().await?, Instant::now() + DEADLINE);
-            match timeout_at(deadline, pipeline(&connection, &opening, reads)).await? {
+            match timeout_at(deadline, connection.pipeline(&opening)).await? {
                 Err(error) if error.is(code::LOCKED) && tries < LOCK_TRIES => drop(connection),
                 results => break (connection, deadline, results?),
             }
-            stores.postgres.execute("SELECT weir.end_overdue_turns()", &[]).await?;
             tries += 1;
         };
-        let reads = results.split_off(opening.len());
+        let reads = results.split_off(opening.len() - reads.len());
         let row = results.pop().and_then(|mut rows| rows.pop()).ok_or_else(|| Error::internal("a turn has no head"))?;
         let head = row.try_get::<_, Option<String>>(0)?;
         let head = head.ok_or_else(|| Error::new(404, "unknown_lane", format!("there is no lane {lane}")))?;
@@ -92,7 +89,7 @@ impl Turn {
     }
 
     pub async fn row(&self, sql: &str, params: Params<'_>) -> Result<Row> {
-        self.query(sql, params).await?.pop().ok_or_else(|| Error::internal(format_args!("no row from {sql}")))
+        timeout_at(self.deadline, self.connection.row(sql, params)).await?
     }
 
     /// Runs a script that follows `lua/lib/head.lua`, whose key and two arguments go ahead of these.
@@ -127,7 +124,7 @@ impl Turn {
     pub async fn commit(mut self, writes: &[Statement<'_>]) -> Result<Vec<Vec<Row>>> {
         let finish: Params = &[&self.lane, &self.head.token(), &self.head.was_reset];
         let closing = [("SELECT weir.finish_turn($1, $2, $3)", finish), ("COMMIT", &[])];
-        let mut results = timeout_at(self.deadline, pipeline(&self.connection, writes, &closing)).await??;
+        let mut results = timeout_at(self.deadline, self.connection.pipeline(&[writes, &closing].concat())).await??;
         self.connection.mark_idle();
         results.truncate(writes.len());
         Ok(results)
@@ -147,33 +144,5 @@ async fn write(connection: &Connection, writes: &[Write<'_>], then: &[Statement<
     let params: Vec<Vec<_>> =
         writes.iter().map(|(_, params)| params.iter().map(|param| &**param as _).collect()).collect();
     let statements: Vec<Statement> = writes.iter().zip(&params).map(|((sql, _), params)| (*sql, &params[..])).collect();
-    pipeline(connection, &statements, then).await.map(drop)
-}
-
-/// Sends statements in order without waiting between them, and fails with the first that fails. A COMMIT after a
-/// failed statement rolls back, and one after a statement that could not be encoded is never sent.
-async fn pipeline(connection: &Connection, first: &[Statement<'_>], then: &[Statement<'_>]) -> Result<Vec<Vec<Row>>> {
-    let client = connection.client();
-    // Preparing in mid-pipeline would let later statements overtake.
-    let mut prepared = Vec::with_capacity(first.len() + then.len());
-    for (sql, params) in first.iter().chain(then) {
-        prepared.push((client.prepare_cached(sql).await?, *params));
-    }
-    let mut queries = Vec::with_capacity(prepared.len());
-    for (statement, params) in &prepared {
-        let mut query = Box::pin(maybe_done(client.query(statement, params)));
-        // The first poll sends it.
-        let failed = poll!(&mut query).is_ready() && query.as_mut().output_mut().is_some_and(|rows| rows.is_err());
-        queries.push(query);
-        if failed {
-            break;
-        }
-    }
-    // Read in order, so that the error is the first statement's and not a later one's "transaction is aborted".
-    let mut results = Vec::with_capacity(queries.len());
-    for mut query in queries {
-        (&mut query).await;
-        results.extend(query.as_mut().take_output().transpose()?);
-    }
-    Ok(results)
+    connection.pipeline(&[&statements, then].concat()).await.map(drop)
 }

@@ -29,7 +29,7 @@ use self::{
 use crate::{
     error::{Error, Result},
     lane::Batcher,
-    store::Stores,
+    store::{Caller, Class, Database, Stores},
     wiring::Wiring,
 };
 
@@ -52,15 +52,16 @@ pub fn install(wiring: &mut Wiring) -> Metering {
 pub struct Metering(std::sync::Arc<Shared>);
 
 struct Shared {
-    stores: Stores,
+    stores: Stores<Database>,
     router: Router,
     lanes: Batcher<LaneNumber, Item, Verdict>,
 }
 
 impl Metering {
-    pub fn new(stores: &Stores) -> Self {
-        let router = Router::new(&stores.postgres);
-        let (turn_stores, turn_router) = (stores.clone(), router.clone());
+    pub fn new(stores: &Stores<Database>) -> Self {
+        let router = Router::new(&stores.postgres.class(Class::Answers));
+        let turn_stores = stores.class(Class::Answers).for_caller(Caller::Work("deciding"));
+        let turn_router = router.clone();
         let lanes = Batcher::new(MAX_TURN_ITEMS, move |lane, items| {
             turn::run(turn_stores.clone(), turn_router.clone(), lane, items)
         });

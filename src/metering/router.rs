@@ -9,7 +9,7 @@ use tokio_postgres::Row;
 use crate::{
     error::{Error, Result},
     lane::Batcher,
-    store::Postgres,
+    store::{Caller, Postgres},
     value::Name,
 };
 
@@ -47,7 +47,7 @@ pub struct Router {
 impl Router {
     pub fn new(postgres: &Postgres) -> Self {
         let cache = Arc::new(Cache::new(CACHED_ROUTES));
-        let (lookup_postgres, lookup_cache) = (postgres.clone(), cache.clone());
+        let (lookup_postgres, lookup_cache) = (postgres.for_caller(Caller::Work("routing")), cache.clone());
         let lookups = Batcher::new(5000, move |(), names: Vec<Name>| {
             let (postgres, cache) = (lookup_postgres.clone(), lookup_cache.clone());
             async move {

@@ -6,7 +6,7 @@ use super::{Metering, Request, Usage};
 use crate::{
     error::Result,
     outbox::relay::Feed,
-    store::Script,
+    store::{Class, Script},
     stream::Intake,
     tasks::Tasks,
     telemetry,
@@ -23,13 +23,18 @@ impl Metering {
     pub fn start(&self, tasks: &Tasks) {
         let (postgres, metering) = (&self.0.stores.postgres, self.clone());
         self.start_folding(tasks);
-        tasks.every_sql(postgres, Duration::from_secs(5), "SELECT weir.prune_ledger()");
-        tasks.every_sql(postgres, Duration::from_secs(1), "SELECT weir.tell_untold()");
+        tasks.chore("pruning the ledger", postgres, Duration::from_secs(5), "SELECT weir.prune_ledger()");
+        tasks.every_sql("telling lines", postgres, Duration::from_millis(100), "SELECT weir.tell_untold()");
         tasks.every("releasing holds", Duration::from_millis(500), move || metering.clone().release_holds());
     }
 
     pub fn start_folding(&self, tasks: &Tasks) {
-        tasks.every_sql(&self.0.stores.postgres, Duration::from_secs(1), "SELECT weir.fold_when_due()");
+        tasks.chore(
+            "folding the ledger",
+            &self.0.stores.postgres,
+            Duration::from_secs(1),
+            "SELECT weir.fold_when_due()",
+        );
     }
 
     pub fn intake(&self) -> Intake {
@@ -45,7 +50,7 @@ impl Metering {
     async fn release_holds(self) -> Result<bool> {
         let expired =
             "SELECT line, id FROM weir.open_holds WHERE expires_at <= weir.now() ORDER BY expires_at LIMIT $1";
-        let rows = self.0.stores.postgres.query(expired, &[&HOLDS_AT_ONCE]).await?;
+        let rows = self.0.stores.postgres.class(Class::Upkeep).query(expired, &[&HOLDS_AT_ONCE]).await?;
         let releases = rows.iter().map(|row| Request::settlement(row.get(0), row.get(1), Amount::MIN)).collect();
         let answers = self.answer_all(releases).await?;
         let failures = answers.iter().filter_map(|answer| answer.as_ref().err()).filter(|error| error.status() != 409);

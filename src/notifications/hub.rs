@@ -17,13 +17,12 @@ use super::{TOPIC, item::Item};
 use crate::{
     error::{Error, Result},
     lane::Batcher,
-    store::{Postgres, Wakeups},
+    store::{Caller, Class, Postgres, Wakeups},
     telemetry::{self, register},
     value::Name,
     wiring::Wiring,
 };
 
-const MAX_SOCKETS: i64 = 50_000;
 const MAX_SOCKETS_OF_AN_INBOX: usize = 100;
 const READS_AT_ONCE: usize = 250;
 const POLL_EVERY: Duration = Duration::from_millis(500);
@@ -34,6 +33,7 @@ static SOCKETS: LazyLock<Gauge> = LazyLock::new(|| register("inbox_sockets", "Op
 pub struct Hub(Arc<Shared>);
 
 struct Shared {
+    max_sockets: usize,
     watched: Mutex<HashMap<Name, watch::Sender<()>>>,
     reads: Batcher<(), (Name, i64), Page>,
 }
@@ -55,17 +55,19 @@ pub struct Subscription {
 impl Hub {
     pub fn start(wiring: &Wiring) -> Self {
         LazyLock::force(&SOCKETS);
-        let postgres = wiring.stores.postgres.clone();
+        let postgres = wiring.stores.postgres.class(Class::Reads).for_caller(Caller::Work("following inboxes"));
         let reads = Batcher::new(READS_AT_ONCE, move |(), asked| read_pages(postgres.clone(), asked));
-        let hub = Self(Arc::new(Shared { watched: Mutex::default(), reads }));
-        wiring.tasks.spawn(hub.clone().keep_watch(wiring.stores.postgres.clone(), wiring.listener.subscribe(TOPIC)));
+        let hub = Self(Arc::new(Shared { max_sockets: wiring.limits.sockets, watched: Mutex::default(), reads }));
+        let (watcher, upkeep) = (hub.clone(), wiring.stores.postgres.class(Class::Upkeep));
+        let wakeups = wiring.listener.subscribe(TOPIC);
+        wiring.tasks.supervise("watching inboxes", move || watcher.clone().keep_watch(upkeep.clone(), wakeups.clone()));
         hub
     }
 
     pub fn subscribe(&self, recipient: Name) -> Result<Subscription> {
         let mut watched = self.0.watched.lock();
-        if SOCKETS.get() >= MAX_SOCKETS {
-            return Err(Error::unavailable("too_many_sockets", "this process has 50,000 sockets open"));
+        if SOCKETS.get() as usize >= self.0.max_sockets {
+            return Err(Error::unavailable("too_many_sockets", "this process has as many sockets open as it can"));
         }
         let inbox = watched.entry(recipient.clone()).or_default();
         if inbox.receiver_count() >= MAX_SOCKETS_OF_AN_INBOX {

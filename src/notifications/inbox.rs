@@ -15,10 +15,10 @@ pub type Seq = Bounded<0, { (1 << 53) - 1 }>;
 
 type State = (Postgres, Tokens);
 
-pub fn routes(api: &mut Api, postgres: &Postgres, tokens: &Tokens) {
-    let state = (postgres.clone(), tokens.clone());
-    api.route("GET /v1/inbox", Access::CrossOrigin, &state, list, "List the token's inbox, newest first");
-    api.route("POST /v1/inbox/read", Access::CrossOrigin, &state, mark_read, "Mark items of the token's inbox read");
+pub fn routes(api: &mut Api, changes: &Postgres, reads: &Postgres, tokens: &Tokens) {
+    let [changes, reads] = [changes, reads].map(|postgres| (postgres.clone(), tokens.clone()));
+    api.route("GET /v1/inbox", Access::CrossOrigin, &reads, list, "List the token's inbox, newest first");
+    api.route("POST /v1/inbox/read", Access::CrossOrigin, &changes, mark_read, "Mark items of the token's inbox read");
 }
 
 #[derive(Deserialize, JsonSchema)]

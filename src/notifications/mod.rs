@@ -16,7 +16,7 @@ mod webhooks;
 use std::time::Duration;
 
 use self::{hub::Hub, store::Store, token::Tokens};
-use crate::{config::ServeConfig, wiring::Wiring};
+use crate::{config::ServeConfig, store::Class, wiring::Wiring};
 
 /// The wake-up that follows a commit of new items.
 const TOPIC: &str = "inbox";
@@ -28,15 +28,20 @@ const GAUGES: &str = "
             coalesce(extract(epoch FROM weir.now() - b.oldest), 0))) g (name, help, value)";
 
 pub async fn install(wiring: &mut Wiring, config: &ServeConfig) -> anyhow::Result<()> {
-    let postgres = wiring.stores.postgres.clone();
-    let (store, tokens, hub) = (Store::start(wiring), Tokens::load(&postgres).await?, Hub::start(wiring));
+    let (database, reads) = (wiring.stores.postgres.clone(), wiring.stores.postgres.class(Class::Reads));
+    let (store, tokens, hub) = (Store::start(wiring), Tokens::load(&reads).await?, Hub::start(wiring));
     store.routes(&mut wiring.api);
     tokens.routes(&mut wiring.api);
-    inbox::routes(&mut wiring.api, &postgres, &tokens);
+    inbox::routes(&mut wiring.api, &database.class(Class::Changes), &reads, &tokens);
     live::routes(&mut wiring.api, &hub, &tokens, &wiring.tasks);
     wiring.intakes.push(store.intake());
     wiring.gauges.push(GAUGES);
-    wiring.tasks.every_sql(&postgres, Duration::from_secs(10), "SELECT weir.prune_notifications()");
+    wiring.tasks.chore(
+        "pruning notifications",
+        &database,
+        Duration::from_secs(10),
+        "SELECT weir.prune_notifications()",
+    );
     webhooks::install(wiring, config);
     Ok(())
 }

@@ -17,7 +17,7 @@ use crate::{
     http::{Access, Api, Batch, Call, Json},
     json,
     lane::Batcher,
-    store::{Listener, Postgres},
+    store::{Caller, Class, Listener, Postgres},
     stream::Intake,
     telemetry::{self, register},
     value::{Name, Time},
@@ -61,10 +61,13 @@ struct Writer {
 impl Store {
     pub fn start(wiring: &Wiring) -> Self {
         LazyLock::force(&STORED);
-        let (postgres, listener) = (wiring.stores.postgres.clone(), wiring.listener.clone());
-        let writer = Writer { postgres, listener, unannounced: Arc::default() };
-        wiring.tasks.spawn(writer.clone().keep_numbering());
-        wiring.tasks.spawn(writer.clone().keep_announcing());
+        let (database, listener) = (&wiring.stores.postgres, wiring.listener.clone());
+        let upkeep = Writer { postgres: database.class(Class::Upkeep), listener, unannounced: Arc::default() };
+        let (numberer, announcer) = (upkeep.clone(), upkeep.clone());
+        wiring.tasks.supervise("numbering notifications", move || numberer.clone().keep_numbering());
+        wiring.tasks.supervise("announcing notifications", move || announcer.clone().keep_announcing());
+        let postgres = database.class(Class::Answers).for_caller(Caller::Work("storing notifications"));
+        let writer = Writer { postgres, ..upkeep };
         Self(Batcher::new(MAX_BATCH_ITEMS, move |(), batch| writer.clone().store(batch)))
     }
 

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     error::{Error, Result},
     http::{Access, Api, Call, Json, headers},
-    store::Postgres,
+    store::{Caller, Postgres},
     value::{Bounded, Name, Time},
 };
 
@@ -58,7 +58,8 @@ impl Tokens {
         api.route("POST /v1/recipients/{recipient}/tokens", Access::USAGE, self, issue, summary);
     }
 
-    /// Checks the token in a query, or else the one in the `Authorization` header.
+    /// Checks the token in a query, or else the one in the `Authorization` header. All of a recipient's tokens
+    /// count as one caller.
     pub fn verify<B, Q>(&self, call: &Call<B, Q>, in_query: Option<&str>) -> Result<Claims> {
         let bearer = call.header("authorization").and_then(headers::bearer);
         let (_, key, validation) = &*self.0;
@@ -66,7 +67,10 @@ impl Tokens {
             Ok(token) if token.claims.time_left().is_zero() => {
                 Err(Error::new(401, "token_expired", "this token has expired; get a new one"))
             }
-            Ok(token) => Ok(token.claims),
+            Ok(token) => {
+                Caller::keyless(&token.claims.recipient).adopt();
+                Ok(token.claims)
+            }
             Err(_) => {
                 let detail = "send an inbox token, from POST /v1/recipients/{recipient}/tokens, as Bearer or ?token=";
                 Err(Error::new(401, "unauthorized", detail))

@@ -14,9 +14,10 @@ use crate::{
 /// Audits one feature, and adds what differed to `weir.audit_findings` under the given audit's id.
 pub type Check = Box<dyn Fn(i64) -> BoxFuture<'static, Result<()>> + Send + Sync>;
 
+#[derive(Clone)]
 pub struct Auditor {
     pub postgres: Postgres,
-    pub checks: Vec<Check>,
+    pub checks: Arc<[Check]>,
 }
 
 impl Auditor {
@@ -34,7 +35,7 @@ impl Auditor {
             return Ok(());
         };
         let check = async {
-            for check in &self.checks {
+            for check in self.checks.iter() {
                 check(id).await?;
             }
             Result::<()>::Ok(())

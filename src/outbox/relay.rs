@@ -14,10 +14,11 @@ use crate::{
 };
 
 const MAX_ROWS: i32 = 1000;
-/// Leaves most turn connections to requests.
+/// Each holds its lane's rows in memory.
 const MAX_LANES_AT_ONCE: usize = 3;
 
 /// How one feature's rows reach Redis.
+#[derive(Clone)]
 pub struct Feed {
     /// What its lanes' names start with, such as `metering:`.
     pub lanes: &'static str,
@@ -28,6 +29,7 @@ pub struct Feed {
     pub script: &'static Script,
 }
 
+#[derive(Clone)]
 pub struct Relay {
     pub stores: Stores,
     pub feeds: Vec<Feed>,
@@ -87,9 +89,9 @@ impl Relay {
         }
     }
 
-    /// Lanes that have due rows, or whose head Redis doesn't seem to hold.
+    /// Lanes that have due rows, and metering lanes whose head Redis doesn't seem to hold.
     async fn lanes_with_work(&self) -> Result<Vec<String>> {
-        let rows = self.stores.postgres.query("SELECT lane, head, due FROM weir.lane_states()", &[]).await?;
+        let rows = self.stores.postgres.query("SELECT lane, head, due FROM weir.lanes_to_relay()", &[]).await?;
         let mut lanes = Vec::new();
         for rows in rows.chunks(500) {
             let keys: Vec<_> = rows.iter().map(|row| self.stores.redis.lane_key(row.get("lane"), "head")).collect();

@@ -17,7 +17,7 @@ pub fn check(stores: Stores) -> Check {
 }
 
 async fn audit_days(stores: Stores, audit: i64) -> Result<()> {
-    let days = "SELECT board, day, build FROM weir.live_days() WHERE build IS NOT NULL";
+    let days = "SELECT board, day, build FROM weir.live_days_of(weir.live_boards(0, NULL)) WHERE build IS NOT NULL";
     for row in stores.postgres.query(days, &[]).await? {
         let (board, day) = (row.get("board"), row.get("day"));
         if differs(&stores, audit, board, day).await? {

@@ -13,26 +13,20 @@ use crate::{
     value::{Bounded, Name, Time},
 };
 
-pub fn routes(api: &mut Api, postgres: &Postgres) {
+pub fn routes(api: &mut Api, changes: &Postgres, reads: &Postgres) {
     let (manage, read) = (Access::MANAGE, Access::READ_OR_MANAGE);
-    api.route("GET /v1/boards", read, postgres, boards, "List the boards");
-    api.route("GET /v1/boards/{board}", read, postgres, board, "Read a board's settings");
-    api.route("PUT /v1/boards/{board}", manage, postgres, put_board, "Create a board or replace its settings");
+    api.route("GET /v1/boards", read, reads, boards, "List the boards");
+    api.route("GET /v1/boards/{board}", read, reads, board, "Read a board's settings");
+    api.route("PUT /v1/boards/{board}", manage, changes, put_board, "Create a board or replace its settings");
     api.route(
         "GET /v1/boards/{board}/items/{item}",
         read,
-        postgres,
+        reads,
         item,
         "Read an item's title, and whether it is hidden",
     );
-    api.route("PUT /v1/boards/{board}/items/{item}", manage, postgres, put_item, "Give an item a title, or hide it");
-    api.route(
-        "GET /v1/boards/{board}/rankings",
-        read,
-        postgres,
-        periods,
-        "List a board's weeks and months, latest first",
-    );
+    api.route("PUT /v1/boards/{board}/items/{item}", manage, changes, put_item, "Give an item a title, or hide it");
+    api.route("GET /v1/boards/{board}/rankings", read, reads, periods, "List a board's weeks and months, latest first");
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -21,7 +21,7 @@ use crate::{
     error::{Error, Result, code},
     json::MAX_BATCH_ITEMS,
     lane::Batcher,
-    store::{Listener, Postgres},
+    store::{Caller, Class, Database, Listener, Postgres},
     stream::Intake,
     telemetry,
     value::{Bounded, Name, Time},
@@ -86,21 +86,26 @@ type Attempt = (Result<Recorded>, Option<Box<Event>>);
 #[derive(Clone)]
 pub struct Recorder {
     postgres: Postgres,
-    commits: Batcher<Name, Event, Attempt>,
+    /// Each party has batches of its own, so one that floods many boards delays no other's events.
+    commits: Batcher<(Caller, Name), Event, Attempt>,
     /// Held events wait here, apart from everyone else's.
-    retries: Batcher<Name, Event, Attempt>,
+    retries: Batcher<(Caller, Name), Event, Attempt>,
     /// An item stands for one event, and a batch is a step of `weir.fold_board`.
     folds: Batcher<i32, (), bool>,
     unfolded: Arc<Semaphore>,
 }
 
 impl Recorder {
-    pub fn new(postgres: &Postgres, listener: &Listener) -> Self {
+    pub fn new(database: &Database, listener: &Listener) -> Self {
         LazyLock::force(&RECORDED);
+        let postgres = database.class(Class::Answers);
         let [commits, retries] = [postgres.clone(), postgres.clone()].map(|postgres| {
-            Batcher::new(MAX_BATCH_ITEMS, move |board, events| commit(postgres.clone(), board, events))
+            Batcher::new(MAX_BATCH_ITEMS, move |(party, board), events| {
+                commit(postgres.for_caller(party), board, events)
+            })
         });
-        let (for_folds, listener) = (postgres.clone(), listener.clone());
+        let for_folds = database.class(Class::Upkeep).for_caller(Caller::Work("folding events"));
+        let listener = listener.clone();
         let folds = Batcher::new(MAX_BATCH_ITEMS, move |board: i32, events: Vec<()>| {
             let (postgres, listener) = (for_folds.clone(), listener.clone());
             async move {
@@ -109,7 +114,7 @@ impl Recorder {
                 Ok(vec![more; events.len()])
             }
         });
-        Self { postgres: postgres.clone(), commits, retries, folds, unfolded: Arc::new(Semaphore::new(MAX_UNFOLDED)) }
+        Self { postgres, commits, retries, folds, unfolded: Arc::new(Semaphore::new(MAX_UNFOLDED)) }
     }
 
     /// Gives the answers that the events would get one by one, in order. One whose id stays held gets a 503.
@@ -117,8 +122,9 @@ impl Recorder {
         if events.is_empty() {
             return self.postgres.execute("SELECT FROM weir.find_board($1)", &[board]).await.map(|()| Vec::new());
         }
-        let mut attempts = self.commits.submit(board, events).await?;
-        self.retry_held(board, &mut attempts).await;
+        let batch = (Caller::current().party(), board.clone());
+        let mut attempts = self.commits.submit(&batch, events).await?;
+        self.retry_held(&batch, &mut attempts).await;
         let answers: Vec<_> = attempts.into_iter().map(|(answer, _)| answer).collect();
         let mut fresh = answers.iter().flatten().filter(|recorded| !recorded.replayed);
         if let Some(first) = fresh.next() {
@@ -136,7 +142,7 @@ impl Recorder {
         }
     }
 
-    async fn retry_held(&self, board: &Name, attempts: &mut [Attempt]) {
+    async fn retry_held(&self, batch: &(Caller, Name), attempts: &mut [Attempt]) {
         let started = Instant::now();
         while started.elapsed() < RETRY_FOR {
             let held = attempts.iter_mut().filter_map(|attempt| attempt.1.take().map(|event| (attempt, *event)));
@@ -146,7 +152,7 @@ impl Recorder {
             }
             sleep(RETRY_PAUSE).await;
             // After a failure they keep their 503, which is still the right answer.
-            let Ok(again) = self.retries.submit(board, events).await else { return };
+            let Ok(again) = self.retries.submit(batch, events).await else { return };
             held.into_iter().zip(again).for_each(|(attempt, again)| *attempt = again);
         }
     }

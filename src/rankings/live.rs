@@ -1,8 +1,17 @@
 //! Live days in Redis: reading them, loading them in steps, and noticing when one is lost.
 
-use std::{sync::LazyLock, time::Duration};
+use std::{
+    mem,
+    sync::{
+        Arc, LazyLock,
+        atomic::{AtomicI32, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
+use foldhash::HashSet;
 use futures_util::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use tokio_postgres::Row;
 
@@ -13,10 +22,12 @@ use super::{
 use crate::{
     error::Result,
     outbox::relay::Feed,
-    store::{Listener, Redis, Script, Stores},
+    store::{Listener, Postgres, Redis, Script, Stores},
     tasks::Tasks,
     telemetry,
 };
+
+const BOARDS_A_CHECK: usize = 100;
 
 static APPLY: Script = Script::new("rankings/apply");
 static READ: Script = Script::new("rankings/read");
@@ -60,12 +71,38 @@ impl Expected {
     }
 }
 
+/// The boards whose days are checked next: those in which readers have found a day lost, and then all in turn.
+#[derive(Clone, Default)]
+pub struct Suspects {
+    reported: Arc<Mutex<HashSet<i32>>>,
+    checked_through: Arc<AtomicI32>,
+}
+
+impl Suspects {
+    pub fn add(&self, board: i32) {
+        let mut reported = self.reported.lock();
+        if reported.len() < BOARDS_A_CHECK {
+            reported.insert(board);
+        }
+    }
+
+    async fn next(&self, postgres: &Postgres) -> Result<Vec<i32>> {
+        let after = self.checked_through.load(Relaxed);
+        let next = "SELECT weir.live_boards($1, $2)";
+        let mut boards: Vec<i32> = postgres.value(next, &[&after, &(BOARDS_A_CHECK as i32)]).await?;
+        self.checked_through.store(boards.get(BOARDS_A_CHECK - 1).copied().unwrap_or(0), Relaxed);
+        boards.extend(mem::take(&mut *self.reported.lock()));
+        Ok(boards)
+    }
+}
+
 /// The background work that keeps counts and live days current. Any number of processes may do it at once.
 #[derive(Clone)]
 pub struct Keeper {
     pub stores: Stores,
     pub listener: Listener,
     pub recorder: Recorder,
+    pub suspects: Suspects,
 }
 
 impl Keeper {
@@ -88,7 +125,8 @@ impl Keeper {
     /// Does each day's next chore. It also wakes the relay for the changes that psql and imports have made.
     async fn tend(self) -> Result<bool> {
         let (postgres, mut more) = (&self.stores.postgres, false);
-        let days = "SELECT * FROM weir.live_days() WHERE chore IS NOT NULL OR waiting IS NOT NULL";
+        let days =
+            "SELECT * FROM weir.live_days_of(weir.boards_to_tend()) WHERE chore IS NOT NULL OR waiting IS NOT NULL";
         for row in postgres.query(days, &[]).await? {
             if let Some(chore) = row.get::<_, Option<&str>>("chore") {
                 let (board, day, build): (i32, i32, Option<&str>) =
@@ -102,10 +140,11 @@ impl Keeper {
         Ok(more)
     }
 
-    /// Loads again each day of which Redis has less than the relay has committed.
+    /// Loads again those of some boards' days of which Redis has less than the relay has committed.
     async fn check(self) -> Result<bool> {
-        let days = "SELECT * FROM weir.live_days() WHERE build IS NOT NULL AND applied > 0";
-        let rows = self.stores.postgres.query(days, &[]).await?;
+        let boards = self.suspects.next(&self.stores.postgres).await?;
+        let days = "SELECT * FROM weir.live_days_of($1) WHERE build IS NOT NULL AND applied > 0";
+        let rows = self.stores.postgres.query(days, &[&boards]).await?;
         let checks = stream::iter(rows).map(|row| self.clone().keep_if_lost(row)).buffer_unordered(32);
         for row in checks.try_collect::<Vec<_>>().await?.into_iter().flatten() {
             LOST.inc();

@@ -15,7 +15,7 @@ mod routes;
 
 pub use self::events::{Event, Recorder};
 use self::reads::Reader;
-use crate::{config::ServeConfig, http::AddressLimit, wiring::Wiring};
+use crate::{config::ServeConfig, http::AddressLimit, store::Class, wiring::Wiring};
 
 const PUBLISHING_GAUGES: &str = "
     SELECT g.name, g.help, jsonb_build_object('board', board, 'kind', kind) AS labels, g.value::float8 AS value
@@ -24,13 +24,13 @@ const PUBLISHING_GAUGES: &str = "
         ('ranking_last_success_timestamp_seconds', 'When a publishing run last succeeded', extract(epoch FROM last_success_at)),
         ('ranking_staleness_seconds', 'Age of the oldest change that is not published',
             coalesce(extract(epoch FROM weir.now() - stale_since), 0))) g (name, help, value)
-    WHERE g.value IS NOT NULL ORDER BY 1";
+    WHERE board = ANY (weir.notable_boards()) AND g.value IS NOT NULL ORDER BY 1";
 
 const LIVE_GAUGES: &str = "
     SELECT 'ranking_live_lag_seconds' AS name, 'Age of the oldest event that has not reached its day in Redis' AS help,
         '{}'::jsonb AS labels, coalesce(extract(epoch FROM greatest(
-            (SELECT max(waiting) FROM weir.live_days()),
-            (SELECT now() - min(created_at) FROM weir.unfolded_events))), 0)::float8 AS value";
+            (SELECT now() - since FROM weir.day_changes ORDER BY id LIMIT 1),
+            (SELECT now() - created_at FROM weir.unfolded_events ORDER BY id LIMIT 1))), 0)::float8 AS value";
 
 pub fn install(wiring: &mut Wiring, config: &ServeConfig) {
     let stores = wiring.stores.clone();
@@ -39,13 +39,19 @@ pub fn install(wiring: &mut Wiring, config: &ServeConfig) {
     let per_minute = config.keyless_rankings_per_minute;
     let keyless = AddressLimit::new(per_minute, per_minute.div_ceil(10));
 
-    boards::routes(&mut wiring.api, &stores.postgres);
-    routes::routes(&mut wiring.api, Reader::new(&stores), keyless, &recorder, &publisher);
-    live::Keeper { stores: stores.clone(), listener: wiring.listener.clone(), recorder: recorder.clone() }
-        .start(&wiring.tasks);
-    publisher.start();
+    let suspects = live::Suspects::default();
+    boards::routes(&mut wiring.api, &stores.postgres.class(Class::Changes), &stores.postgres.class(Class::Reads));
+    routes::routes(&mut wiring.api, Reader::new(&stores, &suspects), keyless, &recorder, &publisher);
+    live::Keeper {
+        stores: stores.class(Class::Upkeep),
+        listener: wiring.listener.clone(),
+        recorder: recorder.clone(),
+        suspects,
+    }
+    .start(&wiring.tasks);
+    publisher.start(&stores.postgres);
     wiring.feeds.push(live::FEED);
-    wiring.checks.push(audit::check(stores));
+    wiring.checks.push(audit::check(stores.class(Class::Slow).patiently()));
     wiring.intakes.push(recorder.intake());
     wiring.gauges.extend([PUBLISHING_GAUGES, LIVE_GAUGES]);
 }

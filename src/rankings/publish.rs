@@ -1,34 +1,24 @@
 //! Runs `weir.run_publish`, for a caller or on schedule. The rows never leave Postgres.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::{
-    sync::{Semaphore, oneshot},
-    time::timeout,
+    sync::oneshot,
+    time::{Instant, timeout_at},
 };
 
 use crate::{
     error::{Error, Result},
-    store::Postgres,
+    store::{Class, Connection, Database, Params, Postgres},
     tasks::Tasks,
     telemetry,
     value::Name,
 };
 
-/// Runs that callers have asked one process for. The schedule adds one.
-const RUNS_AT_ONCE: usize = 3;
-const RUN_DEADLINE: Duration = Duration::from_secs(600);
 /// A run that takes longer goes on without its caller.
 const CALLER_WAIT: Duration = Duration::from_secs(4);
-
-/// The transaction is explicit, so that a process which dies or freezes commits nothing and soon frees the period.
-const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
-    SET LOCAL client_connection_check_interval = '100ms'; SET LOCAL idle_in_transaction_session_timeout = '3s'";
 
 #[derive(Serialize, JsonSchema)]
 pub struct Published {
@@ -49,32 +39,33 @@ pub struct Run {
 
 #[derive(Clone)]
 pub struct Publisher {
-    postgres: Postgres,
+    runs: Postgres,
+    /// For the record of a failure, which must not wait behind runs.
+    records: Postgres,
     tasks: Tasks,
-    room: Arc<Semaphore>,
 }
 
 impl Publisher {
-    pub fn new(postgres: &Postgres, tasks: &Tasks) -> Self {
-        Self { postgres: postgres.clone(), tasks: tasks.clone(), room: Arc::new(Semaphore::new(RUNS_AT_ONCE)) }
+    pub fn new(database: &Database, tasks: &Tasks) -> Self {
+        Self { runs: database.class(Class::Slow), records: database.class(Class::Upkeep), tasks: tasks.clone() }
     }
 
-    pub fn start(&self) {
-        let publisher = self.clone();
-        self.tasks.every("publishing", Duration::from_secs(1), move || publisher.clone().publish_due());
-        self.tasks.every_sql(&self.postgres, Duration::from_secs(5), "SELECT weir.tidy_publishing()");
+    /// Periods that are quick to rank are published apart from the others, so that they never wait for a large board.
+    pub fn start(&self, database: &Database) {
+        let (publisher, second) = (Self { runs: self.runs.patiently(), ..self.clone() }, Duration::from_secs(1));
+        self.tasks.every_sql("publishing", database, second, "SELECT weir.publish_quick_periods()");
+        self.tasks.every("publishing large periods", second, move || publisher.clone().publish_large());
+        self.tasks.chore("tidying publishing", database, 5 * second, "SELECT weir.tidy_publishing()");
     }
 
     pub async fn publish(self, run: Run) -> Result<Published> {
         let running =
             Published { period: run.period.to_string(), status: "running".into(), version: None, total: None };
-        let waited = timeout(Duration::from_millis(500), self.room.clone().acquire_owned()).await;
-        let (room, (reply, answer)) = (waited.map_err(|_| Error::overloaded())?, oneshot::channel());
-        self.tasks.clone().spawn(async move {
-            let _ = reply.send(self.run(&run).await);
-            drop(room);
-        });
-        match timeout(CALLER_WAIT, answer).await {
+        let deadline = Instant::now() + CALLER_WAIT;
+        // A caller that is refused a connection has begun no run, and must not be told that one goes on.
+        let (transaction, (reply, answer)) = (self.runs.transaction().await?, oneshot::channel());
+        self.tasks.clone().detach(async move { _ = reply.send(self.run(transaction, &run).await) });
+        match timeout_at(deadline, answer).await {
             Ok(answer) => answer
                 .map_err(|_| Error::unavailable("stopping", "this process is stopping"))??
                 .ok_or_else(Error::timeout),
@@ -82,11 +73,10 @@ impl Publisher {
         }
     }
 
-    async fn publish_due(self) -> Result<bool> {
-        let due = "SELECT b.name, s.period FROM weir.stale_periods() s JOIN weir.ranking_boards b ON b.id = s.board
-            WHERE s.due ORDER BY s.since LIMIT 1000";
-        for row in self.postgres.query(due, &[]).await? {
-            match self.run(&Run { board: row.get(0), period: row.get(1), force: false, scheduled: true }).await {
+    async fn publish_large(self) -> Result<bool> {
+        for row in self.records.query("SELECT board, period FROM weir.due_periods(false, 100, 200)", &[]).await? {
+            let run = Run { board: row.try_get(0)?, period: row.try_get(1)?, force: false, scheduled: true };
+            match self.run(self.runs.transaction().await?, &run).await {
                 Err(error) if !error.is("publish_running") => telemetry::report("publishing", &error),
                 _ => {}
             }
@@ -95,33 +85,29 @@ impl Publisher {
     }
 
     /// `None` if a scheduled run was no longer due. `weir.fail_publish` decides which errors are recorded.
-    async fn run(&self, run: &Run) -> Result<Option<Published>> {
+    async fn run(&self, transaction: Connection, run: &Run) -> Result<Option<Published>> {
         let started = Instant::now();
-        let outcome = timeout(RUN_DEADLINE, self.transact(run)).await.map_err(Error::from).flatten();
+        let outcome = publish_in(transaction, run).await;
         if let Err(error) = &outcome {
             let (seconds, text) = (started.elapsed().as_secs_f64(), error.to_string());
             let fail = "SELECT weir.fail_publish($1, $2, $3, $4, $5, $6)";
-            let recorded = self
-                .postgres
-                .execute(fail, &[&run.board, &run.period, &run.scheduled, &seconds, &error.code(), &text])
-                .await;
+            let params: Params = &[&run.board, &run.period, &run.scheduled, &seconds, &error.code(), &text];
+            let recorded = self.records.execute(fail, params).await;
             recorded.unwrap_or_else(|error| telemetry::report("recording a failed run", &error));
         }
         outcome
     }
+}
 
-    async fn transact(&self, run: &Run) -> Result<Option<Published>> {
-        let mut connection = self.postgres.connection().await?;
-        connection.client().batch_execute(BEGIN).await?;
-        let publish = "SELECT period, status, version, total FROM weir.run_publish($1, $2, $3, $4)";
-        let rows = connection.query(publish, &[&run.board, &run.period, &run.force, &run.scheduled]).await?;
-        connection.client().batch_execute("COMMIT").await?;
-        connection.mark_idle();
-        Ok(rows.first().map(|row| Published {
-            period: row.get(0),
-            status: row.get(1),
-            version: row.get(2),
-            total: row.get(3),
-        }))
-    }
+/// The commit is sent only after the run, so that a process which dies or freezes commits nothing and soon frees the period.
+async fn publish_in(transaction: Connection, run: &Run) -> Result<Option<Published>> {
+    let publish = "SELECT period, status, version, total FROM weir.run_publish($1, $2, $3, $4)";
+    let rows = transaction.query(publish, &[&run.board, &run.period, &run.force, &run.scheduled]).await?;
+    transaction.commit().await?;
+    Ok(rows.first().map(|row| Published {
+        period: row.get(0),
+        status: row.get(1),
+        version: row.get(2),
+        total: row.get(3),
+    }))
 }

@@ -11,17 +11,17 @@ use foldhash::{HashMap, HashSet};
 use jiff::civil::Date;
 use prometheus_client::metrics::{counter::Counter, family::Family};
 use quick_cache::{Weighter, sync::Cache};
-use tokio::{sync::Semaphore, time::timeout};
+use tokio::time::timeout;
 use tokio_postgres::Row;
 
 use super::{
-    live::Expected,
+    live::{Expected, Suspects},
     page::{Excerpt, Heading, Rendered, Source, View},
 };
 use crate::{
     error::{Error, Result},
     lane::Batcher,
-    store::Stores,
+    store::{Caller, Class, Database, Postgres, Stores},
     telemetry,
     value::Name,
 };
@@ -30,8 +30,9 @@ const MAX_BATCH_READERS: usize = 1000;
 /// Keeps a script well under 10 ms. Finding a view's first row costs about as much as reading 10 more.
 const ROWS_A_SCRIPT: i64 = 1500;
 const CACHE_BYTES: u64 = 16 << 20;
-/// Leaves connections to other work while Postgres ranks large days.
-const DAY_SCANS_AT_ONCE: usize = 3;
+const CACHED_BOARDS: usize = 20_000;
+/// By then its readers have gone.
+const SCAN_WITHIN: Duration = Duration::from_millis(4400);
 const REDIS_PATIENCE: Duration = Duration::from_millis(500);
 
 static VIEWS: LazyLock<Family<[(&'static str, &'static str); 1], Counter>> = LazyLock::new(|| {
@@ -48,25 +49,67 @@ pub struct Ranking {
     pub board: Name,
     pub period: Name,
     pub version: Option<i64>,
-    /// Whether the caller may read only public boards.
-    pub keyless: bool,
+    /// Who asks. Each party has batches of its own, and the keyless one may read only public boards.
+    pub party: Caller,
 }
 
 #[derive(Clone)]
-pub struct Reader(Batcher<Ranking, View, Result<Rendered>>);
+pub struct Reader {
+    reads: Batcher<Ranking, View, Result<Rendered>>,
+    /// Boards that were public when they were last asked about. Reading one checks that again.
+    seen_public: Arc<Cache<Name, ()>>,
+    /// Other names share one look-up, so a flood of made-up ones takes one connection and delays no real board.
+    lookups: Batcher<(), Name, bool>,
+}
 
 impl Reader {
-    pub fn new(stores: &Stores) -> Self {
+    pub fn new(stores: &Stores<Database>, suspects: &Suspects) -> Self {
         LazyLock::force(&VIEWS);
         let cache = Cache::with_weighter(8192, CACHE_BYTES, BySize);
-        let shared = Arc::new(Shared { stores: stores.clone(), cache, day_scans: Semaphore::new(DAY_SCANS_AT_ONCE) });
-        Self(Batcher::new(MAX_BATCH_READERS, move |ranking, views| shared.clone().answer(ranking, views)))
+        let shared = Arc::new(Shared { stores: stores.clone(), cache, suspects: suspects.clone() });
+        let read = move |ranking: Ranking, views| {
+            // Among keyless readers, boards take turns.
+            let caller = if ranking.party.is_keyless() { Caller::keyless(&ranking.board) } else { ranking.party };
+            caller.scope(shared.clone().answer(ranking, views))
+        };
+        let postgres = stores.postgres.class(Class::Reads).for_caller(Caller::keyless("looking up boards"));
+        Self {
+            reads: Batcher::new(MAX_BATCH_READERS, read),
+            seen_public: Cache::new(CACHED_BOARDS).into(),
+            lookups: Batcher::new(MAX_BATCH_READERS, move |(), boards| are_public(postgres.clone(), boards)),
+        }
     }
 
     /// To a keyless caller, a board that is not public is 401, as is one that doesn't exist.
     pub async fn read(&self, ranking: &Ranking, view: View) -> Result<Rendered> {
-        self.0.submit_one(ranking, view).await?
+        if ranking.party.is_keyless() && self.seen_public.get(&ranking.board).is_none() {
+            self.require_public(&ranking.board).await?;
+        }
+        match self.reads.submit_one(ranking, view).await {
+            // What was wrong with the request must not show that a board exists, if it is no longer public.
+            Err(error) if ranking.party.is_keyless() && !error.is_weirs_fault() => {
+                self.require_public(&ranking.board).await.and(Err(error))
+            }
+            read => read?,
+        }
     }
+
+    async fn require_public(&self, board: &Name) -> Result<()> {
+        if self.lookups.submit_one(&(), board.clone()).await? {
+            self.seen_public.insert(board.clone(), ());
+            return Ok(());
+        }
+        self.seen_public.remove(board);
+        Err(not_public())
+    }
+}
+
+async fn are_public(postgres: Postgres, boards: Vec<Name>) -> Result<Vec<bool>> {
+    postgres.value("SELECT weir.are_public_boards($1)", &[&boards]).await
+}
+
+fn not_public() -> Error {
+    Error::new(401, "unauthorized", "this board is not public")
 }
 
 /// A state's stamp and a view.
@@ -82,9 +125,9 @@ impl Weighter<CacheKey, Rendered> for BySize {
 }
 
 struct Shared {
-    stores: Stores,
+    stores: Stores<Database>,
     cache: Cache<CacheKey, Rendered, BySize>,
-    day_scans: Semaphore,
+    suspects: Suspects,
 }
 
 /// What `weir.ranking_state` says.
@@ -152,21 +195,16 @@ impl Shared {
         Ok(views.iter().map(|view| answers[view].clone()).collect())
     }
 
-    async fn state(&self, Ranking { board, period, version, keyless }: &Ranking) -> Result<State> {
-        let postgres = &self.stores.postgres;
-        let row = postgres.row("SELECT * FROM weir.ranking_state($1, $2, $3)", &[board, period, version]).await;
-        let allowed = match &row {
-            _ if !keyless => true,
-            Ok(row) => row.get("public"),
-            Err(error) if error.status() >= 500 => true,
-            Err(_) => {
-                postgres.value("SELECT EXISTS (SELECT FROM weir.boards WHERE board = $1 AND public)", &[board]).await?
-            }
-        };
-        if !allowed {
-            return Err(Error::new(401, "unauthorized", "this board is not public"));
+    fn postgres(&self) -> Postgres {
+        self.stores.postgres.class(Class::Reads)
+    }
+
+    async fn state(&self, Ranking { board, period, version, party }: &Ranking) -> Result<State> {
+        let postgres = self.postgres();
+        let row = postgres.row("SELECT * FROM weir.ranking_state($1, $2, $3)", &[board, period, version]).await?;
+        if party.is_keyless() && !row.get::<_, bool>("public") {
+            return Err(not_public());
         }
-        let row = row?;
         if row.get::<_, Option<bool>>("unwanted") == Some(true) {
             postgres.execute("SELECT weir.want_day($1)", &[&row.get::<_, i32>("day_id")]).await?;
         }
@@ -178,19 +216,27 @@ impl Shared {
         let (expected, newest) = state.redis.as_ref()?;
         let reply = timeout(REDIS_PATIENCE, expected.read(&self.stores.redis, views)).await;
         let reply = reply.map_err(Error::redis_unavailable).flatten();
-        let (version, excerpt) = reply.inspect_err(|error| telemetry::report("reading a live day", error)).ok()??;
+        let reply = reply.inspect_err(|error| telemetry::report("reading a live day", error)).ok()?;
+        let Some((version, excerpt)) = reply else {
+            self.suspects.add(state.board);
+            return None;
+        };
         count("redis", views.len());
         Some((excerpt, version >= *newest))
     }
 
     async fn ask_postgres(&self, state: &State, views: &[&View]) -> Result<Excerpt> {
-        let _scan = match state.day {
-            Some(_) => timeout(Duration::from_secs(3), self.day_scans.acquire()).await?.ok(),
-            None => None,
+        let is_quick = match state.day {
+            Some(day) => {
+                self.postgres().value("SELECT weir.is_quick_to_rank($1, $2, $2)", &[&state.board, &day]).await?
+            }
+            None => true,
         };
+        let postgres =
+            if is_quick { self.postgres() } else { self.stores.postgres.class(Class::Slow).within(SCAN_WITHIN) };
         let (items, from, to): (Vec<_>, Vec<_>, Vec<_>) = views.iter().map(|view| view.span()).collect();
         let (sql, snapshot) = ("SELECT * FROM weir.ranking_excerpt($1, $2, $3, $4, $5, $6)", state.snapshot.unzip().0);
-        let row = self.stores.postgres.row(sql, &[&state.board, &state.day, &snapshot, &items, &from, &to]).await?;
+        let row = postgres.row(sql, &[&state.board, &state.day, &snapshot, &items, &from, &to]).await?;
         let (total, ranks, items, scores): (i64, Vec<i64>, Vec<String>, Vec<i64>) =
             (row.get(0), row.get(1), row.get(2), row.get(3));
         if state.snapshot.is_some_and(|(_, published)| total != i64::from(published)) {
@@ -204,7 +250,7 @@ impl Shared {
     async fn with_titles(&self, state: &State, mut excerpt: Excerpt) -> Result<Excerpt> {
         if state.titled {
             let titles = "SELECT item, title FROM weir.item_titles($1, $2)";
-            let rows = self.stores.postgres.query(titles, &[&state.board, &excerpt.items()]).await?;
+            let rows = self.postgres().query(titles, &[&state.board, &excerpt.items()]).await?;
             excerpt.titles = rows.iter().map(|row| (row.get(0), row.get(1))).collect();
         }
         Ok(excerpt)

@@ -15,6 +15,7 @@ use super::{
 use crate::{
     error::Result,
     http::{Access, AddressLimit, Api, Batch, Call, Json, Keys, Raw, Scope, Tagged},
+    store::Caller,
     value::Bounded,
 };
 
@@ -107,7 +108,7 @@ impl Pages {
             Err(error) => return Err(error),
         };
         let (board, period, version) = (call.path("board")?, call.path("period")?, version.map(Bounded::get));
-        let ranking = Ranking { board, period, version, keyless: refusal.is_some() };
+        let ranking = Ranking { board, period, version, party: Caller::current().party() };
         match self.reader.read(&ranking, view).await {
             Ok(page) => Ok(Tagged(Raw::new(page.json), page.tag.as_ref().to_owned())),
             Err(error) => Err(refusal.filter(|_| error.status() == 401).unwrap_or(error)),

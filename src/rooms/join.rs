@@ -13,13 +13,14 @@ use super::{
 use crate::{
     error::{Error, Result},
     lane::Batcher,
-    store::Postgres,
+    store::{Caller, Postgres},
     value::Name,
 };
 
 const MAX_BATCH_JOINS: usize = 1000;
 
-pub struct Joins(Batcher<Name, Name, Option<Joined>>);
+/// Each party has batches of its own, so one that floods many rooms delays no other's joins.
+pub struct Joins(Batcher<(Caller, Name), Name, Option<Joined>>);
 
 /// A member who already had the ticket gets no standing with it.
 type Joined = (Ticket, Option<Standing>);
@@ -27,14 +28,16 @@ type Joined = (Ticket, Option<Standing>);
 impl Joins {
     pub fn new(postgres: &Postgres) -> Self {
         let postgres = postgres.clone();
-        Self(Batcher::new(MAX_BATCH_JOINS, move |room, members| join_all(postgres.clone(), room, members)))
+        Self(Batcher::new(MAX_BATCH_JOINS, move |(party, room), members| {
+            join_all(postgres.for_caller(party), room, members)
+        }))
     }
 }
 
 impl Rooms {
     /// Joining again counts as a poll.
     pub async fn join(&self, room: &Name, member: Name) -> Result<(Ticket, Standing)> {
-        match self.0.joins.0.submit_one(room, member).await? {
+        match self.0.joins.0.submit_one(&(Caller::current().party(), room.clone()), member).await? {
             Some((ticket, Some(standing))) => Ok((ticket, standing)),
             Some((ticket, None)) => Ok((ticket, self.poll(ticket).await?)),
             None => Err(Error::new(429, "room_full", "the room has max_waiting waiters; try later").retry_after(10)),

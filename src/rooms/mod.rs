@@ -25,24 +25,29 @@ use aws_lc_rs::{
 };
 
 use self::{heartbeats::Heartbeats, join::Joins, limit::TicketLimit, pass::Passes, poll::Polls, ticket::Tokens};
-use crate::{config::ServeConfig, store::Stores, wiring::Wiring};
+use crate::{
+    config::ServeConfig,
+    store::{Class, Database, Stores},
+    wiring::Wiring,
+};
 
 const GAUGES: &str = "
     SELECT g.name, g.help, jsonb_build_object('room', s.room) AS labels, g.value::double precision AS value
-    FROM (SELECT * FROM weir.room_status ORDER BY waiting + active DESC, room LIMIT 100) s, LATERAL (VALUES
+    FROM weir.room_status s, LATERAL (VALUES
         ('room_waiting', 'Visitors who are waiting', s.waiting),
         ('room_max_waiting', 'How many may wait before joins are refused', s.max_waiting),
         ('room_active', 'Visitors who are admitted', s.active),
         ('room_capacity', 'How many may be admitted at once', s.capacity),
         ('room_in_grace', 'Swept members who are still remembered', s.in_grace),
         ('room_sweep_postponed', '1 while absentees are kept because heartbeats were lost', (s.sweep_postponed IS NOT NULL)::integer)
-    ) g (name, help, value)";
+    ) g (name, help, value)
+    WHERE s.room = ANY (weir.busiest_rooms())";
 
 pub async fn install(wiring: &mut Wiring, config: &ServeConfig) -> anyhow::Result<()> {
     let rooms = Rooms::new(&wiring.stores).await?;
-    routes::install(&mut wiring.api, &rooms, config.public_joins_per_minute);
-    rooms.start(&wiring.tasks);
-    wiring.checks.push(audit::check(&wiring.stores));
+    routes::install(&mut wiring.api, &rooms, &wiring.stores.postgres, config.public_joins_per_minute);
+    rooms.start(&wiring.stores.postgres, &wiring.tasks);
+    wiring.checks.push(audit::check(&wiring.stores.class(Class::Slow).patiently()));
     wiring.gauges.push(GAUGES);
     Ok(())
 }
@@ -51,7 +56,7 @@ pub async fn install(wiring: &mut Wiring, config: &ServeConfig) -> anyhow::Resul
 struct Rooms(Arc<Shared>);
 
 struct Shared {
-    stores: Stores,
+    upkeep: Stores,
     tokens: Tokens,
     limit: TicketLimit,
     passes: Passes,
@@ -61,18 +66,18 @@ struct Shared {
 }
 
 impl Rooms {
-    async fn new(stores: &Stores) -> anyhow::Result<Self> {
+    async fn new(stores: &Stores<Database>) -> anyhow::Result<Self> {
         let ticket_key: [u8; 32] = rand::random();
         let pass_key = EcdsaKeyPair::generate_pkcs8(&ECDSA_P256_SHA256_FIXED_SIGNING, &SystemRandom::new())?;
         let keep = "SELECT ticket_key, pass_key FROM weir.keep_room_secrets($1, $2)";
-        let secrets = stores.postgres.row(keep, &[&&ticket_key[..], &pass_key.as_ref()]).await?;
-        let heartbeats = Heartbeats::new(stores);
+        let secrets = stores.postgres.class(Class::Changes).row(keep, &[&&ticket_key[..], &pass_key.as_ref()]).await?;
+        let (heartbeats, answers) = (Heartbeats::new(stores), stores.postgres.class(Class::Answers));
         Ok(Self(Arc::new(Shared {
-            stores: stores.clone(),
+            upkeep: stores.class(Class::Upkeep),
             tokens: Tokens::new(secrets.try_get("ticket_key")?)?,
             passes: Passes::new(secrets.try_get("pass_key")?)?,
-            joins: Joins::new(&stores.postgres),
-            polls: Polls::new(&stores.postgres, &heartbeats),
+            joins: Joins::new(&answers),
+            polls: Polls::new(&answers, &heartbeats),
             limit: TicketLimit::new(),
             heartbeats,
         })))

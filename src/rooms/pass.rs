@@ -13,6 +13,8 @@ use crate::{
 };
 
 const MAX_LIFE_SECONDS: i64 = 60;
+/// Libraries refuse a token that was issued in their future, so a pass is dated this much earlier.
+const CLOCK_SKEW_SECONDS: i64 = 10;
 
 pub struct Passes {
     key: EncodingKey,
@@ -40,9 +42,10 @@ impl Passes {
 
     /// A pass that ends no later than `until`.
     pub fn issue(&self, room: &str, member: &str, now: Time, until: Time) -> Result<String> {
-        let iat = now.ms() / 1000;
+        let now = now.ms() / 1000;
+        let iat = now - CLOCK_SKEW_SECONDS;
         let claims =
-            Claims { iss: "weir", sub: member, aud: room, iat, exp: (until.ms() / 1000).min(iat + MAX_LIFE_SECONDS) };
+            Claims { iss: "weir", sub: member, aud: room, iat, exp: (until.ms() / 1000).min(now + MAX_LIFE_SECONDS) };
         jsonwebtoken::encode(&self.header, &claims, &self.key).map_err(Error::internal)
     }
 }

@@ -21,7 +21,7 @@ use super::{
 use crate::{
     error::{Error, Result},
     lane::Batcher,
-    store::Postgres,
+    store::{Caller, Postgres},
     value::Time,
 };
 
@@ -104,7 +104,7 @@ impl Rooms {
             polls.read(read).await
         };
         timeout(VISIT_DEADLINE, visit).await.map_err(Error::from).flatten().inspect_err(|error| {
-            if error.is_transient() {
+            if error.is_weirs_fault() {
                 self.0.heartbeats.turned_away(room);
             }
         })
@@ -130,7 +130,10 @@ async fn change(postgres: Postgres, room: RoomId, changes: Vec<Change>) -> Resul
             Change::Leave(serial) => leaves.push(*serial),
         }
     }
-    postgres.execute("SELECT weir.claim_or_leave($1, $2, $3)", &[&room, &claims, &leaves]).await?;
+    postgres
+        .for_caller(Caller::keyless(room))
+        .execute("SELECT weir.claim_or_leave($1, $2, $3)", &[&room, &claims, &leaves])
+        .await?;
     Ok(vec![(); changes.len()])
 }
 
@@ -189,7 +192,11 @@ impl Reader {
         serials: &[i64],
     ) -> Result<Option<(Arc<Outlook>, HashMap<i64, Stored>)>> {
         let read = "SELECT outlook, epoch, version, blocks, bits, tickets FROM weir.read_room($1, $2, $3, $4)";
-        let rows = self.postgres.query(read, &[&room, &queue.epoch, &queue.version, &serials]).await?;
+        let rows = self
+            .postgres
+            .for_caller(Caller::keyless(room))
+            .query(read, &[&room, &queue.epoch, &queue.version, &serials])
+            .await?;
         let Some(row) = rows.first() else { return Ok(None) };
 
         let (blocks, bits): (Option<Vec<i64>>, Option<Vec<&[u8]>>) = (row.try_get(3)?, row.try_get(4)?);

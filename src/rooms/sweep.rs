@@ -1,51 +1,88 @@
-//! The sweep, in rounds of at most 500 waiters. A round lists the silent, records them in Postgres, and only then
-//! removes their entries from Redis. One that stops anywhere leaves entries that the next round finds again.
+//! The sweep, in rounds of one shard and at most 500 silent waiters. A round lists the silent, records them in Postgres,
+//! and only then removes their entries from Redis. One that stops anywhere leaves entries that the next finds again.
 //!
 //! Whether silence may be believed is decided in one place, `weir.has_listened`.
 
-use futures_util::{StreamExt, stream};
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use jiff::Timestamp;
+use postgres_types::Json;
+use serde::Serialize;
+use tokio::time::sleep;
 use tokio_postgres::Row;
 
-use super::{Rooms, heartbeats, ticket::RoomId};
-use crate::{error::Result, store::Script, telemetry};
+use super::{Rooms, heartbeats, ticket::RoomId, upkeep::trouble_in};
+use crate::{error::Result, store::Script};
 
-/// Leaves most connections to requests.
-const MAX_ROOMS_AT_ONCE: usize = 3;
+/// As in the script.
+const MAX_SILENT: usize = 500;
+/// A round may come due sooner than was said, if another process has just begun one or a room has got a short limit.
+const MAX_WAIT_MS: i32 = 250;
 
 static WATCH: Script = Script::new("rooms/watch");
 
+/// What a round found in one room.
+#[derive(Debug, Serialize)]
+struct Look {
+    room: RoomId,
+    absent_seconds: i32,
+    reached: i64,
+    set: i64,
+    quiet_ms: i32,
+    silent: Vec<i64>,
+    /// Whether there may be more who are silent.
+    cut_short: bool,
+}
+
+type Found = Vec<(RoomId, i32, i64, i64, i32, Vec<i64>)>;
+
 impl Rooms {
-    /// Runs a round in each room where one is due. Returns whether another may be due already.
-    pub async fn sweep(self) -> Result<bool> {
-        let due = self.0.stores.postgres.query("SELECT * FROM weir.begin_sweeps()", &[]).await?;
-        let any = !due.is_empty();
-        let rounds = stream::iter(due).for_each_concurrent(MAX_ROOMS_AT_ONCE, |round| async {
-            let _ = self.run_round(round).await.inspect_err(|error| telemetry::report("sweeping", error));
-        });
-        rounds.await;
-        Ok(any)
+    /// Runs a round in a shard, or if none is due, waits until one may be.
+    pub async fn sweep(self, shard: i32) -> Result<bool> {
+        let begun = self.0.upkeep.postgres.row("SELECT * FROM weir.begin_round($1)", &[&shard]).await?;
+        match begun.try_get("round")? {
+            Some(round) => self.run_round(shard, round, &begun).await?,
+            None => {
+                let wait_ms =
+                    begun.try_get::<_, Option<i32>>("wait_ms")?.map_or(2 * MAX_WAIT_MS, |ms| ms.clamp(1, MAX_WAIT_MS));
+                sleep(Duration::from_millis(wait_ms as u64)).await;
+            }
+        }
+        Ok(true)
     }
 
-    async fn run_round(&self, round: Row) -> Result<()> {
-        let (postgres, redis) = (&self.0.stores.postgres, &self.0.stores.redis);
-        let room: RoomId = round.try_get("room")?;
-        let mut args = vec![round.try_get("token")?, rand::random(), round.try_get::<_, i32>("absent_seconds")?.into()];
-        args.extend(round.try_get::<_, Vec<i64>>("enrol")?);
-        let (matched, token, redis_run, entries, silent, refused): (bool, i64, String, i64, Vec<i64>, bool) =
-            match heartbeats::run(redis, &WATCH, room, &args).await {
+    async fn run_round(&self, shard: i32, round: i64, begun: &Row) -> Result<()> {
+        let (postgres, redis) = (&self.0.upkeep.postgres, &self.0.upkeep.redis);
+        let sets = begun.try_get::<_, Vec<RoomId>>("rooms")?.into_iter().map(|room| heartbeats::key(redis, room));
+        let keys: Vec<_> = [heartbeats::witness_key(redis, shard)].into_iter().chain(sets).collect();
+        let (token, nonce) = (begun.try_get::<_, i64>("token")?.to_string(), rand::random::<u64>().to_string());
+        let args = [&token, &nonce, begun.try_get::<_, &str>("looks")?].map(str::as_bytes);
+        let (matched, token, redis_run, refused, found): (bool, i64, String, bool, Found) =
+            match redis.run(&WATCH, &keys, &args).await {
                 Ok(watched) => watched,
-                Err(error) => return self.0.heartbeats.postpone(room, error.code()).await.and(Err(error)),
+                Err(error) => return self.0.heartbeats.postpone(shard, error.code()).await.and(Err(error)),
             };
-        // If this fails the new token goes unrecorded, which postpones the sweep too.
-        if refused {
-            self.0.heartbeats.postpone_for_refusals(room).await?;
-        }
+        let silent_count: usize = found.iter().map(|(.., silent)| silent.len()).sum();
+        let look = |(room, absent_seconds, reached, set, quiet_ms, silent)| {
+            let cut_short = quiet_ms == 0 && silent_count >= MAX_SILENT;
+            Look { room, absent_seconds, reached, set, quiet_ms, silent, cut_short }
+        };
+        let looks: Vec<_> = found.into_iter().map(look).collect();
 
-        let (number, reached): (i64, i64) = (round.try_get("round")?, round.try_get("reached")?);
-        let record = "SELECT weir.record_sweep($1, $2, $3, $4, $5, $6, $7, $8)";
-        if postgres.value(record, &[&room, &number, &matched, &token, &redis_run, &reached, &entries, &silent]).await? {
-            redis.command::<()>(redis::cmd("ZREM").arg(heartbeats::key(redis, room)).arg(&silent)).await?;
+        // If this fails the new token goes unrecorded, which postpones the sweep too.
+        let record = "SELECT weir.record_round($1, $2, $3, $4, $5, $6, $7)";
+        let began_at: Option<Timestamp> =
+            postgres.value(record, &[&shard, &round, &matched, &token, &redis_run, &refused, &Json(&looks)]).await?;
+        if began_at.is_none() || silent_count == 0 {
+            return Ok(());
         }
-        Ok(())
+        let sweep = postgres.row("SELECT * FROM weir.sweep_rooms($1, $2)", &[&began_at, &Json(&looks)]).await?;
+        let swept: Vec<RoomId> = sweep.try_get("swept")?;
+        let remove = async |look: &Look| {
+            redis.command::<()>(redis::cmd("ZREM").arg(heartbeats::key(redis, look.room)).arg(&look.silent)).await
+        };
+        try_join_all(looks.iter().filter(|look| swept.contains(&look.room)).map(remove).collect::<Vec<_>>()).await?;
+        trouble_in(&sweep)
     }
 }

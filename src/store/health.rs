@@ -5,7 +5,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::Stores;
+use super::{Database, Stores};
 use crate::{
     error::{Result, code},
     telemetry,
@@ -30,7 +30,7 @@ pub struct RoundTrips {
     pub redis: Option<Duration>,
 }
 
-impl Stores {
+impl Stores<Database> {
     /// Asks both stores, and logs the start or the end of an outage.
     pub async fn ping(&self) -> RoundTrips {
         let (postgres, redis) = tokio::join!(self.postgres.ping(), self.redis.ping());

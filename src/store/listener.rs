@@ -1,7 +1,7 @@
 //! Turns NOTIFYs on channel `weir` into wake-ups. A payload is a topic, then optionally a space and a subject.
 //!
-//! A wake-up is only a hint to look now. The connection is pinged, because a half-open one is silent for hours, and
-//! after each reconnect every subscriber is told to look at everything.
+//! A wake-up is only a hint to look now. The connection is pinged, because a half-open one is silent for hours, as is
+//! one to a former primary. After each reconnect every subscriber is told to look at everything.
 
 use std::{collections::HashSet, future::poll_fn, mem, sync::Arc, time::Duration};
 
@@ -12,7 +12,7 @@ use tokio::{
 };
 use tokio_postgres::AsyncMessage;
 
-use super::Postgres;
+use super::Database;
 use crate::{
     error::{Error, Result},
     telemetry,
@@ -73,7 +73,7 @@ impl Listener {
             .for_each(|wakeups| wakeups.wake(subject));
     }
 
-    pub async fn run(self, postgres: Postgres) {
+    pub async fn run(self, postgres: Database) {
         loop {
             if let Err(error) = self.listen(&postgres).await {
                 telemetry::report("listening", &error);
@@ -82,7 +82,7 @@ impl Listener {
         }
     }
 
-    async fn listen(&self, postgres: &Postgres) -> Result<()> {
+    async fn listen(&self, postgres: &Database) -> Result<()> {
         let (client, mut connection) = postgres.session().await?;
         let receive = async {
             while let Some(message) = poll_fn(|context| connection.poll_message(context)).await {
@@ -96,13 +96,17 @@ impl Listener {
             Ok(())
         };
         let ping = async {
-            let send =
-                async |sql| timeout(PING_EVERY, client.batch_execute(sql)).await.map_err(Error::postgres_unavailable);
-            send("SET application_name = 'weir listener'; LISTEN weir").await??;
+            let listen = client.batch_execute("SET application_name = 'weir listener'; LISTEN weir");
+            timeout(PING_EVERY, listen).await.map_err(Error::postgres_unavailable)??;
             self.subscribers.lock().iter().for_each(|wakeups| wakeups.wake(None));
             loop {
                 sleep(PING_EVERY).await;
-                send("LISTEN weir").await??;
+                let read_only =
+                    client.query_typed_one("SELECT current_setting('transaction_read_only') AS listener_ping", &[]);
+                let read_only = timeout(PING_EVERY, read_only).await.map_err(Error::postgres_unavailable)??;
+                if read_only.try_get::<_, &str>(0)? == "on" {
+                    return Err(Error::postgres_unavailable("the server is read-only"));
+                }
             }
         };
         tokio::select! {

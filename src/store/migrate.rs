@@ -9,13 +9,13 @@ use refinery::{Migration, Runner};
 use sha2::{Digest, Sha256};
 use tokio_postgres::{Client, error::SqlState};
 
-use super::Postgres;
+use super::Database;
 use crate::error::Error;
 
 static SQL: Dir = include_dir!("$CARGO_MANIFEST_DIR/sql");
 
 /// Returns a line for each thing that it did.
-pub async fn run(postgres: &Postgres) -> Result<Vec<String>> {
+pub async fn run(postgres: &Database) -> Result<Vec<String>> {
     let mut client = connect(postgres).await?;
     let encoding: String = client.query_one("SHOW server_encoding", &[]).await?.get(0);
     ensure!(encoding == "UTF8", "the database's encoding is {encoding}; create it with ENCODING 'UTF8'");
@@ -24,6 +24,7 @@ pub async fn run(postgres: &Postgres) -> Result<Vec<String>> {
     client
         .batch_execute(
             "SET client_min_messages = warning; SET statement_timeout = 0; SET lock_timeout = 0;
+             SET default_transaction_isolation = 'read committed';
              SELECT pg_advisory_lock(hashtext('weir'), hashtext('migrate'));
              DO $$ BEGIN IF to_regnamespace('weir') IS NULL THEN CREATE SCHEMA weir; END IF; END $$",
         )
@@ -42,11 +43,12 @@ pub async fn run(postgres: &Postgres) -> Result<Vec<String>> {
         // A dump that was restored without its privileges leaves every function open to PUBLIC.
         client.batch_execute("SELECT weir.apply_access()").await.map_err(explained)?;
     }
+    client.batch_execute("SELECT weir.move_sequences_on()").await.map_err(explained)?;
     Ok(done)
 }
 
 /// Fails unless the schema has everything that this binary needs.
-pub async fn require_current(postgres: &Postgres) -> Result<()> {
+pub async fn require_current(postgres: &Database) -> Result<()> {
     let client = connect(postgres).await?;
     let applied = match client.query_one("SELECT count(*) FROM weir.migrations", &[]).await {
         Ok(row) => row.get::<_, i64>(0),
@@ -54,7 +56,7 @@ pub async fn require_current(postgres: &Postgres) -> Result<()> {
         Err(error) => return Err(explained(error)),
     };
     if applied < migrations()?.len() as i64 || routines_are_behind(&client).await? {
-        bail!("the database's schema is behind this version of weir; run `weir migrate`");
+        bail!("the database's schema is behind this version of weir, or lacks a part; run `weir migrate`");
     }
     Ok(())
 }
@@ -66,7 +68,7 @@ fn explained(error: tokio_postgres::Error) -> anyhow::Error {
     }
 }
 
-async fn connect(postgres: &Postgres) -> Result<Client> {
+async fn connect(postgres: &Database) -> Result<Client> {
     let (client, connection) = postgres.session().await?;
     tokio::spawn(connection);
     Ok(client)
@@ -75,7 +77,20 @@ async fn connect(postgres: &Postgres) -> Result<Client> {
 async fn routines_are_behind(client: &Client) -> Result<bool> {
     let row = client.query_one("SELECT revision, digest FROM weir.installed", &[]).await?;
     let installed: i32 = row.get(0);
-    Ok(installed < revision() || (installed == revision() && row.get::<_, &str>(1) != digest()))
+    if installed != revision() {
+        return Ok(installed < revision());
+    }
+    let missing = "SELECT EXISTS (
+        SELECT unnest($1::text[]) EXCEPT SELECT proname::text FROM pg_proc WHERE pronamespace = 'weir'::regnamespace
+        EXCEPT SELECT relname::text FROM pg_class WHERE relnamespace = 'weir'::regnamespace)";
+    Ok(row.get::<_, &str>(1) != digest() || client.query_one(missing, &[&routine_names()]).await?.get(0))
+}
+
+/// The names of all the functions, procedures and views.
+fn routine_names() -> Vec<&'static str> {
+    let definitions =
+        routines().flat_map(|file| text(file).lines()).filter(|line| line.starts_with("CREATE OR REPLACE"));
+    definitions.filter_map(|line| line.split_once("weir.")?.1.split(['(', ' ']).next()).collect()
 }
 
 async fn install_routines(client: &mut Client) -> Result<()> {

@@ -1,102 +1,68 @@
-//! Pooled Postgres connections. Every statement has a deadline, and a connection is only reused once it is known idle.
+//! Postgres as one class of work uses it: within that class's budget, and with a time limit on every statement.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    time::{Duration, Instant},
-};
+use std::time::Duration;
 
-use anyhow::Context;
-use deadpool_postgres::{Manager, ManagerConfig, Object, Pool, PoolError, Runtime};
-use postgres_types::{FromSqlOwned, Json, ToSql};
+use postgres_types::{FromSqlOwned, Json};
 use serde::de::DeserializeOwned;
-use tokio::{
-    sync::Mutex,
-    time::{sleep, timeout},
-};
 use tokio_postgres::Row;
 
-use super::postgres_server::{CONNECT_TIMEOUT, Server, Session, explained};
-use crate::{
-    config::StoreConfig,
-    error::{Error, Result},
+use super::{
+    Caller, Class, Connection, Database, Params, Statement,
+    connection::{BEGIN, only_row},
+    database::SESSION_TIME_LIMIT,
 };
+use crate::error::Result;
 
-const PING_WITHIN: Duration = Duration::from_secs(2);
-
-pub type Params<'a> = &'a [&'a (dyn ToSql + Sync)];
+/// With these, a process that dies or freezes soon loses its transaction, and with it its locks.
+const LIMITS: &str = "SELECT set_config('statement_timeout', $1, true), set_config('lock_timeout', '0', true),
+    set_config('idle_in_transaction_session_timeout', '3s', true), set_config('client_connection_check_interval', '100ms', true)";
 
 #[derive(Clone)]
 pub struct Postgres {
-    shared: Arc<Shared>,
-    deadline: Duration,
-}
-
-struct Shared {
-    pooled: Server,
-    direct: Server,
-    general: Pool,
-    /// Turns have their own connections, so that slow reads can't starve them.
-    turns: Pool,
-    turns_are_over: AtomicBool,
-    /// One connection that only pings use, so that a busy process is not taken for a dead server.
-    pings: Pool,
-    /// When the latest ping ended, and how.
-    pinged: Mutex<Option<(Instant, Result<Duration>)>>,
+    database: Database,
+    class: Class,
+    /// `None` is whoever's request or task is running.
+    caller: Option<Caller>,
+    time_limit: Duration,
+    patient: bool,
 }
 
 impl Postgres {
-    pub fn new(config: &StoreConfig) -> anyhow::Result<Self> {
-        let pooled = Server::new(&config.database_url, &config.tls).context("DATABASE_URL can't be used")?;
-        let direct = match &config.direct_database_url {
-            Some(url) => Server::new(url, &config.tls).context("WEIR_DIRECT_DATABASE_URL can't be used")?,
-            None => pooled.clone(),
-        };
-        let pool = |name: &str, size: usize| {
-            let named = pooled.config.clone().application_name(name).clone();
-            let manager = Manager::from_connect(named, pooled.clone(), ManagerConfig::default());
-            let timeouts =
-                Pool::builder(manager).wait_timeout(Some(CONNECT_TIMEOUT)).create_timeout(Some(CONNECT_TIMEOUT));
-            timeouts.max_size(size).runtime(Runtime::Tokio1).build()
-        };
-        // The listener and pings take one connection each. weir.end_overdue_turns finds turns by their name.
-        let both = config.postgres_connections - 2;
-        let shared = Shared {
-            general: pool("weir", both.div_ceil(2))?,
-            turns: pool("weir turn", both / 2)?,
-            turns_are_over: AtomicBool::new(false),
-            pings: pool("weir ping", 1)?,
-            pinged: Mutex::default(),
-            pooled,
-            direct,
-        };
-        Ok(Self { shared: Arc::new(shared), deadline: Duration::from_millis(4400) })
+    pub(super) fn new(database: Database, class: Class) -> Self {
+        Self { database, class, caller: None, time_limit: class.time_limit(), patient: class == Class::Upkeep }
     }
 
-    /// Whether either URL may reach another machine without verifying it.
-    pub fn is_exposed(&self) -> bool {
-        self.shared.pooled.exposed || self.shared.direct.exposed
+    /// The same class, with another time limit for each statement.
+    pub fn within(&self, time_limit: Duration) -> Self {
+        Self { time_limit, ..self.clone() }
     }
 
-    /// The same pools, with another deadline for each statement.
-    pub fn within(&self, deadline: Duration) -> Self {
-        Self { deadline, ..self.clone() }
+    /// The same class, out of this caller's share. Batches need this, because they run outside any request.
+    pub fn for_caller(&self, caller: Caller) -> Self {
+        Self { caller: Some(caller), ..self.clone() }
     }
 
+    /// The same class, for work that had better wait for a connection than be refused.
+    pub fn patiently(&self) -> Self {
+        Self { patient: true, ..self.clone() }
+    }
+
+    /// Runs a statement in a transaction of its own.
     pub async fn query(&self, sql: &str, params: Params<'_>) -> Result<Vec<Row>> {
-        timeout(self.deadline, async {
-            let mut connection = self.connection().await?;
-            let rows = connection.query(sql, params).await;
-            connection.mark_idle();
-            rows
-        })
-        .await?
+        let mut connection = self.connection().await?;
+        let rows = if self.database.0.direct.is_some() || self.time_limit > SESSION_TIME_LIMIT {
+            let limit_ms = self.limit_ms();
+            let statements: [Statement; _] = [(BEGIN, &[]), (LIMITS, &[&limit_ms]), (sql, params), ("COMMIT", &[])];
+            connection.pipeline(&statements).await?.swap_remove(2)
+        } else {
+            connection.query(sql, params).await?
+        };
+        connection.mark_idle();
+        Ok(rows)
     }
 
     pub async fn row(&self, sql: &str, params: Params<'_>) -> Result<Row> {
-        self.query(sql, params).await?.pop().ok_or_else(|| Error::internal(format_args!("no row from {sql}")))
+        only_row(self.query(sql, params).await?, sql)
     }
 
     /// The one value that a statement returns.
@@ -113,95 +79,32 @@ impl Postgres {
         self.query(sql, params).await.map(drop)
     }
 
-    /// The time of a round trip, if Postgres answers. Concurrent callers share one, so none waits in a queue.
-    pub async fn ping(&self) -> Result<Duration> {
-        let asked_at = Instant::now();
-        let mut pinged = self.shared.pinged.lock().await;
-        if let Some((_, outcome)) = pinged.as_ref().filter(|(ended_at, _)| *ended_at > asked_at) {
-            return outcome.clone();
-        }
-        let round_trip = async {
-            let (mut connection, started) = (self.take(&self.shared.pings).await?, Instant::now());
-            connection.client().batch_execute("SELECT 1").await?;
-            connection.mark_idle();
-            Ok(started.elapsed())
-        };
-        let outcome = timeout(PING_WITHIN, round_trip).await;
-        let outcome = outcome.unwrap_or_else(|_| Err(Error::postgres_unavailable("no answer within 2 s")));
-        *pinged = Some((Instant::now(), outcome.clone()));
-        outcome
+    /// Begins a transaction, which rolls back unless it is committed.
+    pub async fn transaction(&self) -> Result<Connection> {
+        let connection = self.connection().await?;
+        connection.pipeline(&[(BEGIN, &[]), (LIMITS, &[&self.limit_ms()])]).await?;
+        Ok(connection)
     }
 
-    /// A connection for a transaction. The caller sets its own deadlines.
+    /// A connection on which the caller begins a transaction of its own kind.
     pub async fn connection(&self) -> Result<Connection> {
-        self.take(&self.shared.general).await
+        let (shared, caller) = (&self.database.0, self.caller.unwrap_or_else(Caller::current));
+        let permit = shared.budget.permit(self.class, caller, self.patient).await?;
+        Ok(Connection::new(&self.database, self.database.take(&shared.pool).await?, Some(permit), self.time_limit))
     }
 
+    /// The same for a turn, which a process that is stopping finishes, and doesn't begin.
     pub async fn turn_connection(&self) -> Result<Connection> {
-        if self.shared.turns_are_over.load(Relaxed) {
+        let turns = &self.database.0.turns;
+        if turns.is_closed() {
             std::future::pending::<()>().await;
         }
-        self.take(&self.shared.turns).await
+        let open = turns.token();
+        Ok(self.connection().await?.tracked_by(open))
     }
 
-    async fn take(&self, pool: &Pool) -> Result<Connection> {
-        match pool.get().await {
-            Ok(object) => Ok(Connection { object: Some(object), idle: false, shared: self.shared.clone() }),
-            Err(PoolError::Backend(error)) => Err(explained(error)),
-            Err(error) => Err(error.into()),
-        }
-    }
-
-    /// Lets no more turns begin, for good, and waits for those that are open.
-    pub async fn finish_turns(&self) {
-        self.shared.turns_are_over.store(true, Relaxed);
-        let busy = |status: deadpool_postgres::Status| status.available < status.size || status.waiting > 0;
-        while busy(self.shared.turns.status()) {
-            sleep(Duration::from_millis(5)).await;
-        }
-    }
-
-    /// A session of its own, past any pooler, for LISTEN and migrations. The caller drives it.
-    pub async fn session(&self) -> Result<Session> {
-        let direct = &self.shared.direct;
-        let opened = timeout(CONNECT_TIMEOUT, direct.open(&direct.config)).await;
-        opened.map_err(|_| Error::postgres_unavailable("no answer within 3 s"))?.map_err(explained)
-    }
-}
-
-/// A pooled connection. Unless it is marked idle, dropping it rolls back, or failing that cancels and disconnects.
-pub struct Connection {
-    object: Option<Object>,
-    idle: bool,
-    shared: Arc<Shared>,
-}
-
-impl Connection {
-    pub fn client(&self) -> &Object {
-        self.object.as_ref().expect("only drop takes the connection")
-    }
-
-    pub async fn query(&self, sql: &str, params: Params<'_>) -> Result<Vec<Row>> {
-        let statement = self.client().prepare_cached(sql).await?;
-        Ok(self.client().query(&statement, params).await?)
-    }
-
-    /// Says that no statement is running and no transaction is open.
-    pub fn mark_idle(&mut self) {
-        self.idle = true;
-    }
-}
-
-impl Drop for Connection {
-    fn drop(&mut self) {
-        let Some(object) = self.object.take().filter(|_| !self.idle) else { return };
-        let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
-        let tls = self.shared.pooled.tls.clone();
-        runtime.spawn(async move {
-            if !matches!(timeout(Duration::from_millis(100), object.batch_execute("ROLLBACK")).await, Ok(Ok(()))) {
-                let cancel = Object::take(object).cancel_token();
-                let _ = timeout(CONNECT_TIMEOUT, cancel.cancel_query(tls)).await;
-            }
-        });
+    fn limit_ms(&self) -> String {
+        // 0 would be no limit.
+        self.time_limit.as_millis().max(1).to_string()
     }
 }

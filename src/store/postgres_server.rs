@@ -1,18 +1,16 @@
-//! A Postgres URL, read as libpq reads it, and the opening of connections to it.
-//!
-//! No message here quotes the URL: in a mistyped one, any part may be the password.
+//! The Postgres that a URL names, and the opening of connections to it, with TLS as libpq has it.
 
 use std::{
-    collections::BTreeMap,
     net::IpAddr,
     path::{Path, PathBuf},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail, ensure};
-use futures_util::future::BoxFuture;
-use percent_encoding::percent_decode_str;
-use tokio::task::JoinHandle;
+use anyhow::{Result, bail, ensure};
 use tokio_postgres::{
     Client, Config, Socket,
     config::{Host, SslMode},
@@ -21,22 +19,26 @@ use tokio_postgres::{
 };
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::trust::{self, Verify};
+use super::{
+    postgres_hosts::{self, first_success},
+    postgres_url,
+    trust::{self, Verify},
+};
 use crate::{config::TlsConfig, error::Error};
 
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-/// The parameters that tokio-postgres doesn't take as libpq does.
-const TLS_PARAMETERS: [&str; 4] = ["sslmode", "sslrootcert", "sslcert", "sslkey"];
 const NO_TLS: &str = "server does not support TLS";
+const NO_WRITES: &str = "does not allow writes";
 
 pub type Session = (Client, tokio_postgres::Connection<Socket, <MakeRustlsConnect as MakeTlsConnect<Socket>>::Stream>);
-type Parameters = BTreeMap<&'static str, String>;
 
 #[derive(Clone)]
 pub struct Server {
-    pub config: Config,
+    hosts: Vec<Config>,
+    /// The place in `hosts` of the last one found to be the primary, which is tried first.
+    primary: Arc<AtomicUsize>,
     pub tls: MakeRustlsConnect,
-    /// What to try if the server turns down the mode in `config`.
+    /// What to try if a server turns down the mode in its configuration.
     second_mode: Option<SslMode>,
     /// Whether it is on another machine, and may be reached without a verified certificate.
     pub exposed: bool,
@@ -44,8 +46,7 @@ pub struct Server {
 
 impl Server {
     pub fn new(url: &str, settings: &TlsConfig) -> Result<Self> {
-        let (mut config, given) = parse(url)?;
-        config.connect_timeout(CONNECT_TIMEOUT).keepalives_idle(Duration::from_secs(30)).application_name("weir");
+        let (mut config, given) = postgres_url::parse(url)?;
         let mut parameters = settings.libpq.clone();
         parameters.extend(given);
         let parameter = |name| parameters.get(name).map(String::as_str).filter(|value| !value.is_empty());
@@ -81,11 +82,37 @@ impl Server {
         let insisted = mode.is_some_and(|mode| mode.starts_with("verify-"));
         let verify = if (settings.verify || insisted) && !on_sockets { verify } else { Verify::Nothing };
         let exposed = !is_local(&config) && (matches!(verify, Verify::Nothing) || second_mode.is_some());
-        let tls = MakeRustlsConnect::new(trust::client_config(verify, root_file.as_deref(), identity)?);
-        Ok(Self { config, tls, second_mode: second_mode.filter(|_| !on_sockets), exposed })
+        let mut tls = trust::client_config(verify, root_file.as_deref(), identity)?;
+        tls.enable_sni = parameter("sslsni") != Some("0");
+        Ok(Self {
+            hosts: postgres_hosts::split(&config)?,
+            primary: Arc::default(),
+            tls: MakeRustlsConnect::new(tls),
+            second_mode: second_mode.filter(|_| !on_sockets),
+            exposed,
+        })
     }
 
-    pub async fn open(&self, config: &Config) -> Result<Session, tokio_postgres::Error> {
+    /// Connects to whichever host takes writes. The caller sets the time limit.
+    pub async fn open(&self, application_name: &str) -> Result<Session, tokio_postgres::Error> {
+        // A server that answered says more than one that is not there, and a standby is no news.
+        let telling = |error: &tokio_postgres::Error| match cause(error) {
+            cause if cause.contains(NO_WRITES) => 1,
+            _ if error.to_string().starts_with("error connecting") => 0,
+            _ => 2,
+        };
+        let try_host = async |place: usize| {
+            let addresses =
+                postgres_hosts::resolve(self.hosts[place].clone().application_name(application_name).clone());
+            let attempts = addresses.await.into_iter().map(|address| self.open_at(address)).collect();
+            first_success(attempts, telling).await.inspect(|_| self.primary.store(place, Relaxed))
+        };
+        let (first, count) = (self.primary.load(Relaxed), self.hosts.len());
+        // Boxed, so that the futures of all statements don't carry room for connecting.
+        Box::pin(first_success((0..count).map(|step| try_host((first + step) % count)).collect(), telling)).await
+    }
+
+    async fn open_at(&self, mut config: Config) -> Result<Session, tokio_postgres::Error> {
         let turned_down = |error: &tokio_postgres::Error| match error.code() {
             // From pg_hba.conf, and from PgBouncer.
             Some(code) => [SqlState::INVALID_AUTHORIZATION_SPECIFICATION, SqlState::PROTOCOL_VIOLATION].contains(code),
@@ -97,7 +124,6 @@ impl Server {
         };
         // If both fail, the attempt that was encrypted says more.
         config
-            .clone()
             .ssl_mode(mode)
             .connect(self.tls.clone())
             .await
@@ -105,20 +131,12 @@ impl Server {
     }
 }
 
-impl deadpool_postgres::Connect for Server {
-    fn connect(&self, config: &Config) -> BoxFuture<'_, Result<(Client, JoinHandle<()>), tokio_postgres::Error>> {
-        let config = config.clone();
-        Box::pin(async move {
-            let (client, connection) = self.open(&config).await?;
-            // The client's next statement reports a broken connection.
-            Ok((client, tokio::spawn(async { _ = connection.await })))
-        })
-    }
-}
-
-/// The error of a failed connection, with the fix if it is about TLS.
+/// The error of a failed connection, with the fix if there is a usual one.
 pub fn explained(error: tokio_postgres::Error) -> Error {
     let cause = cause(&error);
+    if cause.contains(NO_WRITES) {
+        return Error::postgres_unavailable("the server is read-only, and the URL leads to none that takes writes");
+    }
     let fix = if cause.contains(NO_TLS) {
         "turn on ssl in Postgres, or on a private network add sslmode=disable to the URL"
     } else if cause.contains("not valid for name") || cause.contains("NotValidForName") {
@@ -144,48 +162,13 @@ fn is_local(config: &Config) -> bool {
     config.get_hosts().iter().all(loopback) && config.get_hostaddrs().iter().all(IpAddr::is_loopback)
 }
 
-/// Takes the TLS parameters out of a URL, or of a string of `keyword=value` pairs, and parses the rest.
-fn parse(url: &str) -> Result<(Config, Parameters)> {
-    let is_url = url.starts_with("postgres://") || url.starts_with("postgresql://");
-    let (head, pairs, separator) = if is_url {
-        let host_at = url.find('@').unwrap_or(0);
-        let (head, pairs) = url.split_at(url[host_at..].find('?').map_or(url.len(), |at| host_at + at + 1));
-        (head, pairs, "&")
-    } else {
-        ("", url, " ")
-    };
-    let (mut taken, mut kept) = (Parameters::new(), Vec::new());
-    for pair in pairs.split(separator) {
-        let (name, value) = pair.split_once('=').unwrap_or_default();
-        match TLS_PARAMETERS.into_iter().find(|&known| known == name) {
-            Some(name) if is_url => _ = taken.insert(name, percent_decode_str(value).decode_utf8_lossy().into()),
-            Some(name) => _ = taken.insert(name, value.trim_matches('\'').to_owned()),
-            None => {
-                let nameable =
-                    is_url && !name.is_empty() && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'_'));
-                let refused = nameable && format!("postgres://?{pair}").parse::<Config>().is_err();
-                ensure!(!refused, "its parameter {name} is unknown, or has a value that it can't take");
-                kept.push(pair);
-            }
-        }
-    }
-    let is_tls = |word| TLS_PARAMETERS.contains(&word);
-    let missed =
-        !is_url && kept.iter().flat_map(|pair| pair.split(|c: char| c == '=' || c.is_whitespace())).any(is_tls);
-    ensure!(!missed, "write its TLS parameters as name=value, with one space between parameters and none around =");
-    let config = format!("{head}{}", kept.join(separator)).parse::<Config>().ok();
-    let config = config.filter(|config| !config.get_hosts().is_empty() || !config.get_hostaddrs().is_empty());
-    let shape = "it must look like postgres://user:password@host:5432/database, with the password percent-encoded";
-    Ok((config.context(shape)?, taken))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn modes(url: &str) -> (SslMode, Option<SslMode>) {
         let server = Server::new(url, &TlsConfig::default()).unwrap();
-        (server.config.get_ssl_mode(), server.second_mode)
+        (server.hosts[0].get_ssl_mode(), server.second_mode)
     }
 
     #[test]
@@ -197,6 +180,7 @@ mod tests {
             assert_eq!(modes(remote), (SslMode::Require, None));
         }
         assert_eq!(modes("postgres://u:a?b@db.test/d?sslmode=disable&connect_timeout=1"), (SslMode::Disable, None));
+        assert_eq!(modes("postgres://localhost/d?ssl=true"), (SslMode::Require, None));
         assert_eq!(modes("host=db.test sslmode='prefer' user=u"), (SslMode::Prefer, Some(SslMode::Disable)));
         assert_eq!(modes("postgres:///d?host=/run/postgresql&sslmode=verify-full"), (SslMode::Disable, None));
     }
@@ -219,6 +203,9 @@ mod tests {
             ("host=localhost password=hunter2\tsslmode=require", "none around ="),
             ("postgres://u:hunter2/d", "must look like"),
             ("postgres://u:hunter2@h/d?pgbouncer=true", "parameter pgbouncer"),
+            ("postgres://u:hunter2@h/d?gssencmode=require", "can't honour its gssencmode"),
+            ("postgres://u:hunter2@h/d?target_session_attrs=standby", "can't honour its target_session_attrs"),
+            ("host=a,b,c port=1,2 password=hunter2", "differ in length"),
             ("postgres://u:hunter2@h/d?sslmode=yes", "sslmode must be"),
             ("postgres://u:hunter2@h/d?sslmode=verify-ca", "needs sslrootcert"),
             ("postgres://u:hunter2@h/d?sslmode=require&sslrootcert=system", "needs sslmode=verify-full"),

@@ -74,6 +74,19 @@ impl Redis {
         answer.map_err(|_| Error::redis_unavailable("no answer in 1.5 s"))?.map(|()| started.elapsed())
     }
 
+    /// Learns a cluster's present nodes, so that it can be found again after those in the URL have gone.
+    pub async fn discover(&self) -> Result<()> {
+        let discover = async |link| {
+            self.server.discover(link).await;
+            Ok(())
+        };
+        Ok(self.send(discover).await??)
+    }
+
+    pub fn has_lone_seed(&self) -> bool {
+        self.server.has_lone_seed()
+    }
+
     /// A section of INFO, from every primary.
     pub async fn info(&self, section: &str) -> Result<Vec<Info>> {
         let mut command = redis::cmd("INFO");

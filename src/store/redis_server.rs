@@ -2,19 +2,25 @@
 //!
 //! No message here quotes the URL: in a mistyped one, any part may be the password.
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::{BTreeSet, HashMap},
+    time::Duration,
+};
 
 use anyhow::{Context, ensure};
 use futures_util::future::select_ok;
+use parking_lot::Mutex;
 use redis::{
     AsyncConnectionConfig, Client, Cmd, ConnectionAddr, ConnectionInfo, FromRedisValue, IntoConnectionInfo,
     RedisConnectionInfo, RedisError, RedisResult, TlsCertificates, Value,
     aio::MultiplexedConnection,
     cluster::ClusterClient,
     cluster_async::ClusterConnection,
-    cluster_routing::{MultipleNodeRoutingInfo, ResponsePolicy, RoutingInfo},
+    cluster_routing::{MultipleNodeRoutingInfo, ResponsePolicy, RoutingInfo, SingleNodeRoutingInfo},
+    from_redis_value_ref,
     io::tcp::TcpSettings,
 };
+use tokio::time::timeout;
 
 use super::trust;
 use crate::{
@@ -26,9 +32,13 @@ const SHAPE: &str = "it must look like redis://user:password@host:6379, rediss:/
     redis+sentinel://user:password@host:26379,host:26379/name, with the password percent-encoded";
 /// Short enough that a cluster with one silent node can still be connected to in time.
 const NODE_CONNECT_TIMEOUT: Duration = Duration::from_millis(600);
+const DISCOVERY_TIMEOUT: Duration = Duration::from_millis(200);
+const MAX_DISCOVERED: usize = 8;
 
 pub struct Server {
     seeds: Vec<ConnectionInfo>,
+    /// The other nodes or Sentinels that the seeds have told of, which lead to the primaries once the seeds are gone.
+    discovered: Mutex<Vec<ConnectionInfo>>,
     sentinels: Option<Sentinels>,
     roots: Option<TlsCertificates>,
 }
@@ -79,23 +89,52 @@ impl Server {
             trust::certificates("WEIR_REDIS_ROOT_CERT", file)?;
             roots = Some(TlsCertificates { client_tls: None, root_cert: Some(std::fs::read(file)?) });
         }
-        Ok(Self { seeds, sentinels, roots })
+        Ok(Self { seeds, discovered: Mutex::default(), sentinels, roots })
     }
 
-    /// Asks every seed at once, so that a dead one costs nothing, and takes the first way that leads to a primary.
+    /// Asks every known node at once, so that a dead one costs nothing, and takes the first way that leads to a primary.
     pub async fn connect(&self, patience: Duration) -> Result<Link> {
-        let attempts = self.seeds.iter().map(|seed| {
+        let discovered = self.discovered.lock().clone();
+        let nodes = discovered.iter().map(|node| (node, false)).chain(self.seeds.iter().map(|seed| (seed, true)));
+        let attempts = nodes.map(|(node, is_seed)| {
             Box::pin(async move {
                 match &self.sentinels {
-                    Some(sentinels) => self.through_sentinel(seed, sentinels).await,
-                    None => self.directly(seed, patience).await,
+                    Some(sentinels) => self.through_sentinel(node, sentinels).await,
+                    None => self.directly(node, is_seed && self.seeds.len() == 1, patience).await,
                 }
             })
         });
-        Ok(select_ok(attempts).await?.0)
+        let link = select_ok(attempts).await?.0;
+        self.discover(link.clone()).await;
+        Ok(link)
     }
 
-    async fn directly(&self, seed: &ConnectionInfo, patience: Duration) -> Result<Link> {
+    /// Notes a cluster's nodes as they are now, replicas included. If that fails, the earlier list stays.
+    pub async fn discover(&self, link: Link) {
+        let Link::Cluster(mut cluster) = link else { return };
+        let anywhere = RoutingInfo::SingleNode(SingleNodeRoutingInfo::Random);
+        let asking = cluster.route_command(redis::cmd("CLUSTER").arg("SLOTS").clone(), anywhere);
+        let Ok(Ok(Value::Array(ranges))) = timeout(DISCOVERY_TIMEOUT, asking).await else { return };
+        // A range is its first and last slot, and then its nodes, each of which starts with its host and port.
+        let nodes = ranges.iter().filter_map(Value::as_sequence).flatten().filter_map(Value::as_sequence);
+        let address = |node: &[Value]| {
+            Some((from_redis_value_ref(node.first()?).ok()?, from_redis_value_ref(node.get(1)?).ok()?))
+        };
+        self.remember(nodes.filter_map(address).collect());
+    }
+
+    fn remember(&self, addresses: BTreeSet<(String, u16)>) {
+        let nodes = addresses.into_iter().map(|address| moved(&self.seeds[0], address));
+        let is_new = |node: &ConnectionInfo| self.seeds.iter().all(|seed| seed.addr() != node.addr());
+        *self.discovered.lock() = nodes.filter(is_new).take(MAX_DISCOVERED).collect();
+    }
+
+    /// Whether a process that starts while one node is down could find no other, although there are others.
+    pub fn has_lone_seed(&self) -> bool {
+        self.seeds.len() == 1 && !self.discovered.lock().is_empty()
+    }
+
+    async fn directly(&self, seed: &ConnectionInfo, may_be_single: bool, patience: Duration) -> Result<Link> {
         let mut connection = self.open(seed.clone()).await?;
         match greeting(&mut connection, "mode").await?.as_deref() {
             Some("cluster") => {
@@ -110,10 +149,8 @@ impl Server {
             Some("sentinel") => {
                 Err(Error::redis_unavailable("this is a Sentinel; use redis+sentinel://host:26379/name"))
             }
-            _ if self.seeds.len() > 1 => {
-                Err(Error::redis_unavailable("the URL has several hosts, but they are not nodes of a cluster"))
-            }
-            _ => Ok(Link::Single(connection)),
+            _ if may_be_single => Ok(Link::Single(connection)),
+            _ => Err(Error::redis_unavailable("the URL has several hosts, but they are not nodes of a cluster")),
         }
     }
 
@@ -130,11 +167,15 @@ impl Server {
         let found =
             found.ok_or_else(|| Error::redis_unavailable("Sentinel knows no primary by the name in the URL"))?;
 
-        let mut address = seed.addr().clone();
-        if let ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } = &mut address {
-            (*host, *port) = found;
+        let mut ask = redis::cmd("SENTINEL");
+        let peers =
+            ask.arg(("SENTINELS", &sentinels.primary)).query_async::<Vec<HashMap<String, String>>>(&mut sentinel);
+        if let Ok(peers) = peers.await {
+            let address =
+                |peer: &HashMap<String, String>| Some((peer.get("ip")?.clone(), peer.get("port")?.parse().ok()?));
+            self.remember(peers.iter().filter_map(address).chain(host_and_port(seed)).collect());
         }
-        let mut connection = self.open(seed.clone().set_addr(address)).await?;
+        let mut connection = self.open(moved(seed, found)).await?;
         match greeting(&mut connection, "role").await?.as_deref() {
             Some("replica") => Err(Error::redis_unavailable("the server that Sentinel names is not a primary yet")),
             _ => Ok(Link::Single(connection)),
@@ -167,6 +208,22 @@ impl Link {
         let mut replies = Vec::from_iter(redis::from_redis_value::<HashMap<String, String>>(replies)?);
         replies.sort();
         Ok(replies)
+    }
+}
+
+/// Another node, reached with the same login and encryption.
+fn moved(seed: &ConnectionInfo, to: (String, u16)) -> ConnectionInfo {
+    let mut address = seed.addr().clone();
+    if let ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } = &mut address {
+        (*host, *port) = to;
+    }
+    seed.clone().set_addr(address)
+}
+
+fn host_and_port(node: &ConnectionInfo) -> Option<(String, u16)> {
+    match node.addr() {
+        ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } => Some((host.clone(), *port)),
+        _ => None,
     }
 }
 

@@ -1,6 +1,7 @@
 //! The loop that feeds one stream to one feature.
 
 use std::{
+    mem,
     sync::LazyLock,
     time::{Duration, Instant},
 };
@@ -14,10 +15,17 @@ use super::{
     intake::{Entry, Intake, MAX_PAYLOAD_BYTES},
 };
 use crate::{
-    error::{Result, code},
+    error::{Error, Result, code},
     store::{Postgres, Redis},
     telemetry::{self, register},
 };
+
+/// Entries that fail with a 500 hold back those behind them for this long. Then they are singled out, in so many
+/// halvings at a time, and set aside to be tried again, so that the stream can go on.
+const KEEP_ORDER_FOR: Duration = Duration::from_secs(10);
+const MAX_SEARCHES: usize = 32;
+const MAX_SET_ASIDE: usize = 100;
+const RETRY_SET_ASIDE_EVERY: Duration = Duration::from_secs(1);
 
 type ByStream<M> = Family<[(&'static str, &'static str); 1], M>;
 
@@ -46,6 +54,10 @@ pub struct Consumer {
     breaker: Breaker,
     /// Read and not yet finished. Keeping them means that trimming can't take an entry that was read.
     held: Vec<Entry>,
+    held_since: Instant,
+    /// Held too, but no longer in the way of new entries.
+    set_aside: Vec<Entry>,
+    set_aside_tried_at: Instant,
     /// After a failure the group may be gone, and a reply with entries in it may have been lost.
     recovering: bool,
     tended_at: Option<Instant>,
@@ -56,8 +68,19 @@ pub struct Consumer {
 impl Consumer {
     pub fn new(postgres: &Postgres, redis: &Redis, intake: Intake) -> Self {
         let (postgres, group, breaker) = (postgres.clone(), Group::new(redis, intake.name), Breaker::default());
-        let consumer =
-            Self { postgres, group, intake, breaker, held: Vec::new(), recovering: true, tended_at: None, lost: 0 };
+        let consumer = Self {
+            postgres,
+            group,
+            intake,
+            breaker,
+            held: Vec::new(),
+            held_since: Instant::now(),
+            set_aside: Vec::new(),
+            set_aside_tried_at: Instant::now(),
+            recovering: true,
+            tended_at: None,
+            lost: 0,
+        };
         // An alert on an increase needs the counter to exist beforehand.
         METRICS.trimmed.get_or_create_owned(&consumer.label());
         METRICS.failed_acks.get_or_create_owned(&consumer.label());
@@ -93,28 +116,57 @@ impl Consumer {
         if self.recovering {
             self.group.join().await?;
         }
+        if !self.set_aside.is_empty() && self.set_aside_tried_at.elapsed() > RETRY_SET_ASIDE_EVERY {
+            let entries = mem::take(&mut self.set_aside);
+            let (waiting, outcome) = self.settle(entries, MAX_SEARCHES).await;
+            (self.set_aside, self.set_aside_tried_at) = (waiting, Instant::now());
+            outcome.unwrap_or_else(|error| telemetry::report("reading a stream", &error));
+        }
         if self.held.is_empty() {
             self.held = self.read().await?;
+            // Redis hands those out again, as it does any entry that is pending for long.
+            self.held.retain(|entry| self.set_aside.iter().all(|aside| aside.id != entry.id));
+            self.recovering &= !self.held.is_empty();
+            self.held_since = Instant::now();
         }
         if self.held.is_empty() {
             return Ok(());
         }
-        let committed = self.commit(&self.held).await;
-        self.count(&committed);
-        committed?;
 
-        let finished = self.group.finish(&self.held).await;
+        let (entries, is_stuck) = (mem::take(&mut self.held), self.held_since.elapsed() > KEEP_ORDER_FOR);
+        let (waiting, outcome) = self.settle(entries, if is_stuck { MAX_SEARCHES } else { 0 }).await;
+        let failed_alone = is_stuck && outcome.as_ref().is_err_and(|error| !error.is_transient());
+        if failed_alone && self.set_aside.len() + waiting.len() <= MAX_SET_ASIDE {
+            self.set_aside.extend(waiting);
+        } else {
+            self.held = waiting;
+        }
+        outcome
+    }
+
+    /// Commits entries, and has Redis forget those that are done with. Returns the rest, and what went wrong.
+    async fn settle(&mut self, entries: Vec<Entry>, searches: usize) -> (Vec<Entry>, Result<()>) {
+        let outcomes = self.commit(&entries, searches).await;
+        let must_wait = |outcome: &Result<()>| outcome.as_ref().is_err_and(Error::is_weirs_fault);
+        let committed = outcomes.iter().rfind(|outcome| must_wait(outcome)).cloned().unwrap_or(Ok(()));
+        self.count(&committed);
+
+        let (mut waiting, mut done) = (Vec::new(), Vec::with_capacity(entries.len()));
+        for (entry, outcome) in entries.into_iter().zip(&outcomes) {
+            if must_wait(outcome) { &mut waiting } else { &mut done }.push(entry);
+        }
+        if done.is_empty() {
+            return (waiting, committed);
+        }
+        let finished = self.group.finish(&done).await;
         let counter = if finished.is_ok() { &METRICS.applied } else { &METRICS.failed_acks };
-        counter.get_or_create(&self.label()).inc_by(if finished.is_ok() { self.held.len() as u64 } else { 1 });
-        self.held.clear();
-        finished
+        counter.get_or_create(&self.label()).inc_by(if finished.is_ok() { done.len() as u64 } else { 1 });
+        (waiting, committed.and(finished))
     }
 
     async fn read(&mut self) -> Result<Vec<Entry>> {
         if self.recovering {
-            let unfinished = self.group.read_unfinished().await?;
-            self.recovering = !unfinished.is_empty();
-            return Ok(unfinished);
+            return self.group.read_unfinished().await;
         }
         if self.tended_at.is_some_and(|at| at.elapsed() < Duration::from_secs(1)) {
             return self.group.read_new().await;
@@ -122,7 +174,8 @@ impl Consumer {
         self.survey().await?;
         let replayed = self.record_loss().await.and(self.replay().await);
         self.count(&replayed);
-        replayed?;
+        // New entries don't wait for old ones.
+        replayed.unwrap_or_else(|error| telemetry::report("replaying dead letters", &error));
         let reclaimed = self.group.reclaim().await?;
         self.tended_at = reclaimed.is_empty().then(Instant::now);
         Ok(reclaimed)
@@ -139,11 +192,19 @@ impl Consumer {
         }
     }
 
-    /// Applies entries, stores those that can never succeed, and returns which succeeded.
-    async fn commit(&self, entries: &[Entry]) -> Result<Vec<bool>> {
-        let outcomes = self.intake.apply(entries).await?;
-        let dead: Vec<_> =
-            entries.iter().zip(&outcomes).filter_map(|(entry, item)| Some((entry, item.as_ref().err()?))).collect();
+    /// Applies entries, and stores those that are refused as dead letters. Returns each one's outcome.
+    async fn commit(&self, entries: &[Entry], searches: usize) -> Vec<Result<()>> {
+        let mut outcomes = self.intake.apply(entries, searches).await;
+        if let Err(error) = self.bury(entries, &outcomes).await {
+            let unburied = if error.is_weirs_fault() { error } else { Error::internal(error) };
+            outcomes.iter_mut().filter(|outcome| outcome.is_err()).for_each(|outcome| *outcome = Err(unburied.clone()));
+        }
+        outcomes
+    }
+
+    async fn bury(&self, entries: &[Entry], outcomes: &[Result<()>]) -> Result<()> {
+        let failed = entries.iter().zip(outcomes).filter_map(|(entry, item)| Some((entry, item.as_ref().err()?)));
+        let dead: Vec<_> = failed.filter(|(_, error)| !error.is_weirs_fault()).collect();
         for dead in dead.chunks(100) {
             let (ids, payloads, codes, reasons): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) = (dead.iter())
                 .map(|(entry, error)| {
@@ -154,7 +215,7 @@ impl Consumer {
             let bury = "SELECT weir.bury_entries($1, $2, $3, $4, $5)";
             self.postgres.execute(bury, &[&self.intake.name, &ids, &payloads, &codes, &reasons]).await?;
         }
-        Ok(outcomes.iter().map(Result::is_ok).collect())
+        Ok(())
     }
 
     /// A loss is a dead letter without a payload, so that it stays in view until an operator has dealt with it.
@@ -178,9 +239,11 @@ impl Consumer {
             true => Entry { id: row.get("entry"), payload: None, other_fields: row.get("payload") },
             false => Entry { id: row.get("entry"), payload: row.get("payload"), other_fields: Vec::new() },
         };
-        let succeeded = self.commit(&rows.iter().map(entry).collect::<Vec<_>>()).await?;
-        let ids: Vec<i64> = rows.iter().zip(succeeded).filter(|(_, ok)| *ok).map(|(row, _)| row.get("id")).collect();
-        self.postgres.execute("SELECT weir.discard_dead_letters($1)", &[&ids]).await
+        let outcomes = self.commit(&rows.iter().map(entry).collect::<Vec<_>>(), MAX_SEARCHES).await;
+        let applied = rows.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok());
+        let ids: Vec<i64> = applied.map(|(row, _)| row.get("id")).collect();
+        self.postgres.execute("SELECT weir.discard_dead_letters($1)", &[&ids]).await?;
+        outcomes.into_iter().filter_map(Result::err).find(Error::is_weirs_fault).map_or(Ok(()), Err)
     }
 
     async fn survey(&mut self) -> Result<()> {

@@ -1,5 +1,7 @@
 //! What a feature plugs into a stream, and how a batch of entries is put through it.
 
+use std::sync::Arc;
+
 use futures_util::{FutureExt, future::BoxFuture};
 use serde::de::DeserializeOwned;
 
@@ -43,14 +45,15 @@ impl Entry {
 type Outcomes = Result<Vec<Result<()>>>;
 type Apply = dyn Fn(&[Entry]) -> BoxFuture<'static, Outcomes> + Send + Sync;
 
+#[derive(Clone)]
 pub struct Intake {
     pub name: &'static str,
-    apply: Box<Apply>,
+    apply: Arc<Apply>,
 }
 
 impl Intake {
-    /// `commit` gets each item with its entry's time, and answers each in order. An item's error makes it a dead
-    /// letter. A 503 for the batch has it tried again.
+    /// `commit` gets each item with its entry's time, and answers each in order. An item that is refused, with a
+    /// status below 500, becomes a dead letter. After any other error it is tried again.
     pub fn new<T, O, F>(name: &'static str, commit: impl Fn(Vec<(T, Time)>) -> F + Send + Sync + 'static) -> Self
     where
         T: DeserializeOwned + Send + 'static,
@@ -62,26 +65,28 @@ impl Intake {
             let committed = commit(items);
             async move { Ok(refusals.merge(committed.await?).into_iter().map(|item| item.map(drop)).collect()) }.boxed()
         };
-        Self { name, apply: Box::new(apply) }
+        Self { name, apply: Arc::new(apply) }
     }
 
-    /// A batch that fails for good is halved until the entry at fault is alone.
-    pub(super) fn apply<'a>(&'a self, entries: &'a [Entry]) -> BoxFuture<'a, Outcomes> {
-        async move {
-            match (self.apply)(entries).await {
-                Ok(outcomes) => match outcomes.iter().find_map(|item| item.as_ref().err().filter(|e| e.is_transient()))
-                {
-                    Some(error) => Err(error.clone()),
-                    None => Ok(outcomes),
-                },
-                Err(error) if error.is_transient() => Err(error),
-                Err(error) if entries.len() <= 1 => Ok(vec![Err(error)]),
-                Err(_) => {
-                    let (first, second) = entries.split_at(entries.len() / 2);
-                    Ok([self.apply(first).await?, self.apply(second).await?].concat())
+    /// Each entry's outcome. A batch that is refused as a whole is halved until the entry at fault is alone. One that
+    /// fails with a 500 is halved up to `searches` times, so that the entries which can succeed do.
+    pub(super) async fn apply(&self, entries: &[Entry], mut searches: usize) -> Vec<Result<()>> {
+        let (mut outcomes, mut parts) = (Vec::with_capacity(entries.len()), vec![entries]);
+        while let Some(part) = parts.pop() {
+            match (self.apply)(part).await {
+                Ok(answers) => outcomes.extend(answers),
+                Err(error) if error.is_transient() => {
+                    outcomes.resize(entries.len(), Err(error));
+                    break;
                 }
+                Err(error) if part.len() > 1 && (!error.is_weirs_fault() || searches > 0) => {
+                    searches -= usize::from(error.is_weirs_fault());
+                    let (first, second) = part.split_at(part.len() / 2);
+                    parts.extend([second, first]);
+                }
+                Err(error) => outcomes.extend(part.iter().map(|_| Err(error.clone()))),
             }
         }
-        .boxed()
+        outcomes
     }
 }

@@ -175,7 +175,8 @@ async fn a_session_works_in_every_process_until_it_is_signed_out_revoked_or_old(
 #[tokio::test]
 async fn a_link_signs_in_once_and_does_not_hold_the_key() {
     let (weir, stack) = start().await;
-    let postgres = weir::store::Postgres::new(&stack.secrets.store_config().unwrap()).unwrap();
+    let postgres =
+        weir::store::Database::new(&stack.secrets.store_config().unwrap()).unwrap().class(weir::store::Class::Changes);
     let link = weir::admin::sign_in_link(&postgres, &weir.key).await.unwrap();
     assert!(!link.contains(&weir.key));
 

@@ -9,16 +9,23 @@ use nix::sys::signal::Signal;
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use tokio::time::sleep;
 
-use super::{Run, now_ms};
+use weir::{config::StoreConfig, dev::PrivatePostgres};
+
+use super::{Run, now_ms, straight_to};
 use crate::support::{
     Process, Stack,
     proxy::{Fault, Proxy},
+    standby::Standby,
 };
 
 pub struct Victims {
     pub processes: Vec<Process>,
-    /// In front of Postgres, and of Redis.
-    pub proxies: [Proxy; 2],
+    /// In front of the primary, and of the other server.
+    pub postgres: [Proxy; 2],
+    pub redis: Proxy,
+    /// The other server is a synchronous standby, or for a while after a failover, the old primary.
+    pub standby: Option<Standby>,
+    pub old_primary: Option<PrivatePostgres>,
     pub stack: Stack,
 }
 
@@ -27,6 +34,10 @@ pub enum Kind {
     KillProcess,
     FreezeProcess,
     CrashPostgres,
+    /// The standby is promoted, and the old primary is left running, read-only.
+    FailOver,
+    /// A function that records is missing, or fails with an error that is no fault of its input.
+    ServerError,
     DropPostgresConnections,
     KillRedis,
     FlushRedis,
@@ -41,10 +52,12 @@ pub enum Kind {
 }
 
 /// Faults that stop everything for a while are rare, so that there is traffic for the others to spoil.
-const WEIGHTS: [(Kind, u32); 13] = [
+const WEIGHTS: [(Kind, u32); 15] = [
     (Kind::KillProcess, 4),
     (Kind::FreezeProcess, 3),
     (Kind::CrashPostgres, 1),
+    (Kind::FailOver, 1),
+    (Kind::ServerError, 4),
     (Kind::DropPostgresConnections, 4),
     (Kind::KillRedis, 2),
     (Kind::FlushRedis, 5),
@@ -61,6 +74,32 @@ const WEIGHTS: [(Kind, u32); 13] = [
 const OPEN_TRANSACTIONS: [&str; 4] =
     [super::metering::LEFT_OPEN, super::rankings::LEFT_OPEN, super::rooms::LEFT_OPEN, super::notifications::LEFT_OPEN];
 
+/// While `public.server_error` has a row, writing to its table raises its SQLSTATE.
+pub const SERVER_ERRORS: &str = "
+    CREATE TABLE public.server_error (target text, state text);
+    CREATE FUNCTION public.fail() RETURNS trigger LANGUAGE plpgsql AS $$
+    DECLARE
+        _state text := (SELECT state FROM public.server_error WHERE target = TG_TABLE_NAME);
+    BEGIN
+        IF _state IS NOT NULL THEN
+            RAISE USING ERRCODE = _state;
+        END IF;
+        RETURN NULL;
+    END $$;
+    DO $$
+    DECLARE
+        _table text;
+    BEGIN
+        FOREACH _table IN ARRAY '{ledger,ranking_events,inbox_items,room_tickets,outbox}'::text[] LOOP
+            EXECUTE format('CREATE TRIGGER fail AFTER INSERT OR UPDATE ON weir.%I EXECUTE FUNCTION public.fail()', _table);
+        END LOOP;
+    END $$";
+const FAILING_TABLES: [&str; 5] = ["ledger", "ranking_events", "inbox_items", "room_tickets", "outbox"];
+const MISSING_FUNCTIONS: [&str; 6] =
+    ["record_usage", "store_batch", "store_notifications", "join_room", "read_room", "bury_entries"];
+/// A request that met a server error is answered within this time, even by a process that was frozen meanwhile.
+const ANSWERED_WITHIN: Duration = Duration::from_secs(15);
+
 /// How a fault that lasts is ended.
 #[derive(PartialEq)]
 enum Mend {
@@ -68,6 +107,8 @@ enum Mend {
     Thaw(usize),
     ResumeRedis,
     MakeRoom,
+    EndServerError,
+    ReplaceOldPrimary,
 }
 
 impl Victims {
@@ -84,7 +125,7 @@ impl Victims {
             while Instant::now() < next {
                 sleep(Duration::from_millis(20)).await;
                 for (_, mend) in mends.extract_if(.., |(due, _)| *due <= Instant::now()).collect::<Vec<_>>() {
-                    self.mend(mend).await;
+                    self.mend(run, mend).await;
                 }
             }
             sessions.retain(|(until, _)| Instant::now() < *until);
@@ -115,6 +156,17 @@ impl Victims {
                     sleep(lasts).await;
                     run.postgres_outages_ms.borrow_mut().push(down_ms..now_ms());
                     self.stack.postgres.resume().unwrap();
+                }
+                Kind::FailOver if self.standby.is_none() => continue,
+                Kind::FailOver => {
+                    self.fail_over(run).await;
+                    mend = Some(Mend::ReplaceOldPrimary);
+                }
+                Kind::ServerError if waits_for(Mend::EndServerError) => continue,
+                Kind::ServerError => {
+                    run.errors_expected_until.set(Instant::now() + Duration::from_secs(3600));
+                    self.begin_server_error(&mut rng).await;
+                    mend = Some(Mend::EndServerError);
                 }
                 Kind::DropPostgresConnections => {
                     let some = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
@@ -165,13 +217,44 @@ impl Victims {
             *counts.entry(kind).or_default() += 1;
         }
 
-        self.proxies.iter().for_each(Proxy::disarm);
+        self.postgres.iter().chain([&self.redis]).for_each(Proxy::disarm);
         for (_, mend) in mends {
-            self.mend(mend).await;
+            self.mend(run, mend).await;
         }
         self.processes.iter_mut().for_each(Process::assert_unharmed);
-        counts.extend([Kind::PostgresWire, Kind::RedisWire].into_iter().zip(self.proxies.iter().map(Proxy::fired)));
+        // Every run ends with a failover, so that the time to recover from one is always measured.
+        self.fail_over(run).await;
+        *counts.entry(Kind::FailOver).or_default() += 1;
+        counts.insert(Kind::PostgresWire, self.postgres.iter().map(Proxy::fired).sum());
+        counts.insert(Kind::RedisWire, self.redis.fired());
         counts
+    }
+
+    async fn fail_over(&mut self, run: &Run) {
+        self.old_primary = Some(self.standby.take().unwrap().take_over(&mut self.stack).await);
+        self.postgres.swap(0, 1);
+        run.postgres.replace(straight_to(&StoreConfig::new(self.stack.database_url(), String::new()).unwrap()));
+    }
+
+    async fn begin_server_error(&self, rng: &mut StdRng) {
+        let (function, table) = (MISSING_FUNCTIONS.choose(rng).unwrap(), FAILING_TABLES.choose(rng).unwrap());
+        self.insist(&match ["42883", "42501", "XX001", "53100"].choose(rng).unwrap() {
+            &"42883" => format!("ALTER FUNCTION weir.{function} RENAME TO gone_{function}"),
+            state => format!("INSERT INTO public.server_error VALUES ('{table}', '{state}')"),
+        })
+        .await;
+    }
+
+    async fn end_server_error(&self, run: &Run) {
+        let rename = "DO $$ DECLARE _gone text := (SELECT proname FROM pg_proc WHERE starts_with(proname, 'gone_')); BEGIN
+            IF _gone IS NOT NULL THEN EXECUTE format('ALTER FUNCTION weir.%I RENAME TO %I', _gone, substr(_gone, 6)); END IF; END $$";
+        self.insist(&format!("{rename}; DELETE FROM public.server_error")).await;
+        run.errors_expected_until.set(run.errors_expected_until.get().min(Instant::now() + ANSWERED_WITHIN));
+    }
+
+    /// On a session of its own, since those in the stack's pool may have gone with a crash.
+    async fn insist(&self, sql: &str) {
+        self.stack.connect().await.batch_execute(sql).await.unwrap();
     }
 
     fn break_wire(&self, rng: &mut StdRng, redis: bool) {
@@ -188,17 +271,28 @@ impl Victims {
             Fault::RepeatAfter(delay),
         ];
         let fault = *faults[..if redis { 9 } else { 7 }].choose(rng).unwrap();
-        drop(self.proxies[usize::from(redis)].on(rng.random_range(1..20), if redis { "EVAL" } else { "" }, fault));
+        drop(if redis { &self.redis } else { &self.postgres[0] }.on(
+            rng.random_range(1..20),
+            if redis { "EVAL" } else { "" },
+            fault,
+        ));
     }
 
-    async fn mend(&mut self, mend: Mend) {
+    async fn mend(&mut self, run: &Run, mend: Mend) {
         match mend {
             Mend::Restart(process) => {
-                // A process that can't check the schema at its start rightly ends.
+                // A process that can't check the schema at its start, or finds a function missing, rightly ends.
+                self.end_server_error(run).await;
                 while !self.processes[process].try_restart().await {
                     let ended = self.processes[process].ended().unwrap();
                     assert_eq!(ended.code(), Some(1), "weir crashed as it started: {ended}");
                 }
+            }
+            Mend::EndServerError => self.end_server_error(run).await,
+            Mend::ReplaceOldPrimary => {
+                let mut old_primary = self.old_primary.take().unwrap();
+                old_primary.crash();
+                self.standby = Some(Standby::start(&self.stack, old_primary.port).await);
             }
             Mend::Thaw(process) => self.processes[process].signal(Signal::SIGCONT),
             Mend::ResumeRedis => self.stack.redis.resume().unwrap(),

@@ -19,10 +19,14 @@ use futures_util::future::join_all;
 use rand::{SeedableRng, rngs::StdRng};
 use serde_json::Value;
 use tokio::time::sleep;
-use weir::store::{Postgres, Stores};
+use weir::{
+    config::StoreConfig,
+    dev::free_port,
+    store::{Class, Database, Postgres, Stores},
+};
 
 use self::faults::Victims;
-use crate::support::{Client, Process, Reply, Stack, eventually, proxy::Proxy};
+use crate::support::{Client, Process, Reply, Stack, eventually, proxy::Proxy, standby::Standby};
 
 /// After the last fault, every feature must serve again within this time.
 const RECOVERY: Duration = Duration::from_secs(10);
@@ -36,11 +40,13 @@ pub struct Run {
     /// One for each process. Any of them may be dead or frozen at any moment.
     pub clients: Vec<Client>,
     /// Straight to Postgres, as from psql. It fails with a 503 while Postgres is down.
-    pub postgres: Postgres,
+    postgres: RefCell<Postgres>,
     /// Straight to Redis, for stream producers.
     redis: weir::store::Redis,
     /// Times throughout which Postgres was down. It came back somewhat later.
     postgres_outages_ms: RefCell<Vec<Range<i64>>>,
+    /// Until when a request may still meet a function that was made to fail, and rightly get a 500.
+    errors_expected_until: Cell<Instant>,
     over: Cell<bool>,
     violations: RefCell<Vec<String>>,
 }
@@ -58,7 +64,11 @@ impl Run {
         self.over.get()
     }
 
-    /// Sends a request to one process after another until the answer is not a 503. A 500 is a violation.
+    fn expects_errors(&self) -> bool {
+        Instant::now() < self.errors_expected_until.get()
+    }
+
+    /// Sends a request to one process after another until the answer is not a 503. A 500 is a violation, unless one was injected.
     pub async fn send(&self, method: &str, path: &str, body: Option<&Value>) -> Reply {
         loop {
             match self.try_send(method, path, body).await {
@@ -71,15 +81,20 @@ impl Run {
     /// One attempt, on any process. `None` is no answer or a 503, after which the request may or may not take effect.
     pub async fn try_send(&self, method: &str, path: &str, body: Option<&Value>) -> Option<Reply> {
         let reply = self.clients[rand::random_range(0..self.clients.len())].try_send(method, path, body).await?;
-        self.require(reply.status != 500, || format!("{method} {path} was a 500: {}", reply.text));
+        self.require(reply.status != 500 || self.expects_errors(), || {
+            format!("{method} {path} was a 500: {}", reply.text)
+        });
         (reply.status < 500).then_some(reply)
     }
 
     /// Runs one statement until it gets through, so it must be safe to repeat. Other errors are returned.
     pub async fn try_sql(&self, sql: &str) -> weir::error::Result<Vec<tokio_postgres::Row>> {
         loop {
-            match self.postgres.query(sql, &[]).await {
-                Err(error) if error.is_transient() => sleep(Duration::from_millis(20)).await,
+            let postgres = self.postgres.borrow().clone();
+            match postgres.query(sql, &[]).await {
+                Err(error) if error.is_transient() || error.is_weirs_fault() && self.expects_errors() => {
+                    sleep(Duration::from_millis(20)).await
+                }
                 rows => return rows,
             }
         }
@@ -115,6 +130,10 @@ impl Run {
     }
 }
 
+fn straight_to(config: &StoreConfig) -> Postgres {
+    Database::new(config).unwrap().class(Class::Answers).within(Duration::from_secs(120)).patiently()
+}
+
 /// The test starts Postgres locally, so this is its clock too.
 fn now_ms() -> i64 {
     jiff::Timestamp::now().as_millisecond()
@@ -130,15 +149,19 @@ async fn no_fault_makes_an_answer_wrong() {
     let (seed, seconds) = (setting("CHAOS_SEED", 1), setting("CHAOS_SECONDS", 60));
     println!("seed {seed}, {seconds} s");
     let stack = Stack::start().await;
-    let proxies = [Proxy::postgres(&stack).await, Proxy::redis(&stack).await];
-    let (database_url, redis_url) = (stack.database_url_at(proxies[0].port), stack.redis_url_at(proxies[1].port));
+    stack.sql(faults::SERVER_ERRORS).await;
+    let standby = Standby::start(&stack, free_port().unwrap()).await;
+    let postgres = [Proxy::postgres(&stack).await, Proxy::postgres_at(standby.server.port).await];
+    let redis = Proxy::redis(&stack).await;
+    let database_url = stack.database_url_among(postgres.each_ref().map(|proxy| proxy.port));
+    let redis_url = stack.redis_url_at(redis.port);
     let env = [("DATABASE_URL", &*database_url), ("REDIS_URL", &redis_url), ("WEIR_WEBHOOK_ALLOW", "127.0.0.1/32")];
     let processes = join_all((0..3).map(|_| stack.serve_with(&env))).await;
 
-    let stores = Stores::new(&stack.secrets.store_config().unwrap()).unwrap();
+    let stores = stack.secrets.store_config().unwrap();
     let clients = processes.iter().map(|process| Client::clone(process)).collect();
-    let mut victims = Victims { processes, proxies, stack };
-    withstand(seed, seconds, stores, clients, async |run| {
+    let mut victims = Victims { processes, postgres, redis, standby: Some(standby), old_primary: None, stack };
+    withstand(seed, seconds, &stores, clients, async |run| {
         let counts = victims.torment(run, Duration::from_secs(seconds)).await;
         println!("{} faults: {counts:?}", counts.values().sum::<u64>());
     })
@@ -148,12 +171,19 @@ async fn no_fault_makes_an_answer_wrong() {
 }
 
 /// Runs every workload for as long as `faults` runs, which is about `seconds`, and then checks their histories.
-pub async fn withstand(seed: u64, seconds: u64, stores: Stores, clients: Vec<Client>, faults: impl AsyncFnOnce(&Run)) {
+pub async fn withstand(
+    seed: u64,
+    seconds: u64,
+    stores: &StoreConfig,
+    clients: Vec<Client>,
+    faults: impl AsyncFnOnce(&Run),
+) {
     let run = &Run {
         seed,
         clients,
-        postgres: stores.postgres.within(Duration::from_secs(120)),
-        redis: stores.redis,
+        postgres: straight_to(stores).into(),
+        redis: Stores::new(stores).unwrap().redis,
+        errors_expected_until: Instant::now().into(),
         postgres_outages_ms: RefCell::default(),
         over: Cell::new(false),
         violations: RefCell::default(),

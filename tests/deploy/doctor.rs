@@ -81,3 +81,28 @@ async fn the_doctor_refuses_the_settings_that_would_stop_a_process() {
         assert_mentions(&ran.stderr, &[setting.0]);
     }
 }
+
+#[tokio::test]
+async fn the_doctor_notices_what_a_process_cannot_mend() {
+    let stack = Stack::start_with(&["shared_buffers=32MB", "max_prepared_transactions=1"]).await;
+    stack.sql("ALTER FUNCTION weir.record_usage RENAME TO gone").await;
+    assert_eq!(fix(&run_with(&stack, "doctor", &[]).await.stdout, "FAIL  Schema"), "weir migrate");
+    stack.run(&["migrate"]).await.ok();
+
+    stack.sql("BEGIN; SELECT weir.lock_metering(); PREPARE TRANSACTION 'left'").await;
+    stack.sql("SELECT setval('weir.pools_id_seq', 2147483647), weir.bury_loss('usage', 1)").await;
+    stack.until("SELECT prepared < now() - interval '3 s' FROM pg_prepared_xacts").await;
+    stack.redis::<()>(&["ACL", "SETUSER", "default", "-time"]);
+    let sick = run_with(&stack, "doctor", &[("WEIR_POSTGRES_CONNECTIONS", "5")]).await.stdout;
+    assert_mentions(fix(&sick, "FAIL  Locks"), &["ROLLBACK PREPARED 'left'"]);
+    assert_mentions(fix(&sick, "warn  Connections"), &["7 or more"]);
+    assert_mentions(&sick, &["FAIL  Sequences: weir.pools_id_seq", "warn  Streams", "may not call TIME"]);
+}
+
+#[tokio::test]
+async fn fsync_may_be_off_only_on_neon() {
+    let stack = Stack::start_with(&["shared_buffers=32MB", "fsync=off"]).await;
+    assert_mentions(&run_with(&stack, "doctor", &[]).await.stdout, &["FAIL  Durability"]);
+    stack.sql("ALTER DATABASE postgres SET neon.tenant_id = 'a'").await;
+    run_with(&stack, "doctor", &[]).await.ok();
+}

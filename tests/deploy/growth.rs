@@ -8,7 +8,6 @@ use tokio::time::sleep;
 use weir::{
     config::StoreConfig,
     dev::{PrivateRedis, free_port},
-    store::Stores,
 };
 
 use super::{assert_mentions, run_with};
@@ -23,8 +22,8 @@ async fn under_load(stack: &Stack, env: &[(&str, &str)], change: impl AsyncFnOnc
     let (redis_url, env) = (env[0].1, [env, &[("WEIR_WEBHOOK_ALLOW", "127.0.0.1/32")]].concat());
     let mut processes = join_all((0..2).map(|_| stack.serve_with(&env))).await;
     let clients = processes.iter().map(|process| Client::clone(process)).collect();
-    let stores = Stores::new(&StoreConfig::new(stack.database_url(), redis_url.to_owned()).unwrap()).unwrap();
-    withstand(1, 120, stores, clients, async |_| {
+    let stores = StoreConfig::new(stack.database_url(), redis_url.to_owned()).unwrap();
+    withstand(1, 120, &stores, clients, async |_| {
         traffic_flows(stack).await;
         change(&mut processes).await;
         traffic_flows(stack).await;
@@ -63,9 +62,17 @@ async fn a_rolling_restart_loses_no_answer() {
     .await;
 }
 
+fn start_node(stack: &Stack, bus: u16) -> PrivateRedis {
+    let (bus, login) = (format!("cluster-port {bus}"), format!("masterauth {}", stack.secrets.password));
+    start_redis(
+        stack,
+        &["cluster-enabled yes", &bus, &login, "cluster-node-timeout 3000", "repl-diskless-sync-delay 0"],
+    )
+}
+
 async fn start_cluster(stack: &Stack) -> [PrivateRedis; 3] {
     let buses = [(); 3].map(|()| free_port().unwrap());
-    let nodes = buses.map(|bus| start_redis(stack, &["cluster-enabled yes", &format!("cluster-port {bus}")]));
+    let nodes = buses.map(|bus| start_node(stack, bus));
     let ports = nodes.each_ref().map(|node| node.port);
     for (place, slots) in [(0, 5460), (5461, 10922), (10923, 16383)].into_iter().enumerate() {
         ask::<()>(stack, ports[place], "CLUSTER", ("ADDSLOTSRANGE", slots));
@@ -114,6 +121,35 @@ async fn resharding_a_cluster_and_adding_lanes_loses_no_answer() {
         }
         let metrics = processes[0].get("/metrics").await.text;
         assert_eq!(metrics.matches("weir_redis_memory_used_bytes{node=").count(), 3, "{metrics}");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_cluster_whose_only_seed_dies_is_found_again_through_its_replica() {
+    let stack = Stack::start().await;
+    let mut nodes = start_cluster(&stack).await;
+    let bus = free_port().unwrap();
+    let replica = start_node(&stack, bus);
+    let seed_id: String = ask(&stack, nodes[0].port, "CLUSTER", "MYID");
+    ask::<()>(&stack, nodes[0].port, "CLUSTER", ("MEET", "127.0.0.1", replica.port, bus));
+    let view_of = |port| ask::<String>(&stack, port, "CLUSTER", "NODES");
+    eventually("the replica knows the seed", async || view_of(replica.port).contains(&seed_id)).await;
+    ask::<()>(&stack, replica.port, "CLUSTER", ("REPLICATE", &seed_id));
+    let replication = || ask::<String>(&stack, replica.port, "INFO", "replication");
+    eventually("every node knows that it follows", async || {
+        replication().contains("master_link_status:up") && nodes.iter().all(|node| view_of(node.port).contains("slave"))
+    })
+    .await;
+
+    let url = stack.redis_url_at(nodes[0].port);
+    assert_mentions(&run_with(&stack, "doctor", &[("REDIS_URL", &url)]).await.stdout, &["one node of several"]);
+    under_load(&stack, &[("REDIS_URL", &url)], async |_| {
+        nodes[0].kill();
+        eventually("the replica is promoted", async || replication().contains("role:master")).await;
+        let promoted_at = std::time::Instant::now();
+        traffic_flows(&stack).await;
+        println!("decisions flowed {:.1} s after the promotion", promoted_at.elapsed().as_secs_f64());
     })
     .await;
 }

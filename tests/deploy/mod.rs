@@ -3,9 +3,11 @@
 mod access;
 mod doctor;
 mod durability;
+mod failover;
 mod growth;
 mod monitoring;
 mod openapi;
+mod platform;
 mod releases;
 mod restore;
 mod tls;
@@ -15,22 +17,22 @@ use std::process::Command;
 use crate::support::{Stack, stack::Ran};
 
 /// Makes an ordinary role that owns a new database of the same name, and returns its URL.
-async fn create_owner(stack: &Stack, name: &str) -> String {
+pub async fn create_owner(stack: &Stack, name: &str) -> String {
     create_role(stack, name).await;
     stack.sql(&format!("CREATE DATABASE {name} OWNER {name}")).await;
     url_of(stack, name, name)
 }
 
-async fn create_role(stack: &Stack, name: &str) {
+pub async fn create_role(stack: &Stack, name: &str) {
     stack.sql(&format!("CREATE ROLE {name} LOGIN PASSWORD '{}'", stack.secrets.password)).await;
 }
 
-fn url_of(stack: &Stack, role: &str, database: &str) -> String {
+pub fn url_of(stack: &Stack, role: &str, database: &str) -> String {
     format!("postgres://{role}:{}@127.0.0.1:{}/{database}", stack.secrets.password, stack.postgres.port)
 }
 
 /// Runs a `weir` command with some variables changed. Whatever it prints must not hold the stores' password.
-async fn run_with(stack: &Stack, command: &str, env: &[(&str, &str)]) -> Ran {
+pub async fn run_with(stack: &Stack, command: &str, env: &[(&str, &str)]) -> Ran {
     let ran = Ran::of(stack.weir().arg(command).envs(env.iter().copied())).await;
     assert!(!format!("{ran:?}").contains(&stack.secrets.password), "{ran:?}");
     ran
@@ -45,7 +47,7 @@ fn project_file(path: &str) -> String {
 }
 
 #[track_caller]
-fn assert_mentions(text: &str, mentions: &[&str]) {
+pub fn assert_mentions(text: &str, mentions: &[&str]) {
     for mention in mentions {
         assert!(text.contains(mention), "no {mention:?} in:\n{text}");
     }

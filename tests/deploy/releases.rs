@@ -91,9 +91,8 @@ async fn a_process_keeps_to_its_connections_and_listens_on_the_direct_url() {
         WHERE usename <> 'postgres' GROUP BY 1, 2 ORDER BY 1, 2";
     let expected = json!([
         {"usename": "direct", "name": "weir listener", "count": 1},
-        {"usename": "pooled", "name": "weir", "count": 2},
-        {"usename": "pooled", "name": "weir ping", "count": 1},
-        {"usename": "pooled", "name": "weir turn", "count": 1},
+        {"usename": "pooled", "name": "weir", "count": 3},
+        {"usename": "pooled", "name": "weir watch", "count": 1},
     ]);
     eventually("five connections are open", async || stack.rows(open).await == expected).await;
 }

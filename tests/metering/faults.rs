@@ -185,7 +185,7 @@ async fn a_process_frozen_in_mid_turn_loses_its_lane() {
 async fn a_turn_that_is_never_idle_is_ended_by_a_waiter() {
     let scene = Scene::start().await;
     let stuck = scene.stack.connect().await;
-    stuck.batch_execute("SET application_name = 'weir turn'; BEGIN; SELECT FROM weir.lanes FOR UPDATE").await.unwrap();
+    stuck.batch_execute("BEGIN; SELECT weir.begin_turn(lane) FROM weir.lanes").await.unwrap();
     let (ended, _) = tokio::join!(stuck.batch_execute("SELECT pg_sleep(600)"), spend(&scene.second, "one", "a", 5));
     assert!(ended.is_err());
     scene.assert_spent(5, 1).await;

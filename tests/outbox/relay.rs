@@ -117,7 +117,7 @@ async fn a_killed_or_half_open_listener_loses_nothing_and_is_replaced() {
         stack.until(&format!("({listener}) IS NOT NULL")).await;
         let pid: i32 = stack.value(listener).await;
         if half_open {
-            proxy.on(1, "LISTEN", Fault::Silence).await.unwrap();
+            proxy.on(1, "listener_ping", Fault::Silence).await.unwrap();
         } else {
             stack.sql(&format!("SELECT pg_terminate_backend({pid})")).await;
         }

@@ -64,7 +64,7 @@ impl Scene {
         eventually("Redis holds the day", async || {
             let range = redis::cmd("ZRANGE").arg(self.key("day:1")).arg(&["0", "-1", "WITHSCORES"]).clone();
             let held: Vec<(String, f64)> = range.query(&mut self.stack.redis_connection()).unwrap_or_default();
-            let settled = "SELECT coalesce((SELECT generation || build || ':' || applied FROM weir.live_days()
+            let settled = "SELECT coalesce((SELECT generation || build || ':' || applied FROM weir.live_days_of(weir.live_boards(0, NULL))
                 WHERE waiting IS NULL AND chore IS NULL), 'unsettled')";
             let marker: String = self.stack.value(settled).await;
             held.first().is_some_and(|first| first.0.ends_with(&marker))
@@ -195,7 +195,9 @@ async fn reading_many_past_days_leaves_today_in_redis() {
     for day in 10..=21 {
         weir.get(&path(&format!("rankings/2026-03-{day}"))).await.ok();
     }
-    stack.until("(SELECT count(*) = 10 AND bool_and(chore IS NULL) FROM weir.live_days())").await;
+    stack
+        .until("(SELECT count(*) = 10 AND bool_and(chore IS NULL) FROM weir.live_days_of(weir.live_boards(0, NULL)))")
+        .await;
     assert!(stack.value::<bool>(&format!("SELECT {today_is_live}")).await);
 }
 

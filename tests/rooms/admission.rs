@@ -122,7 +122,7 @@ async fn ten_absentees_at_the_head_do_not_stall_the_room_and_their_late_claims_a
 async fn a_late_claim_is_refused_even_if_nothing_has_ended_it_yet() {
     let scene = Scene::start(json!({"capacity": 1, "claim_seconds": 2})).await;
     let due_rooms = include_str!("../../sql/functions/rooms/due_rooms.sql");
-    scene.stack.sql(&due_rooms.replace("WHERE waiting", "WHERE false AND waiting")).await;
+    scene.stack.sql(&due_rooms.replace("WHERE queued", "WHERE false AND queued")).await;
     let late = join(&scene.first, "late").await;
     // A slow round of the sweep would rightly give the claim more time, so no round has a say.
     let has_listened = "weir.has_listened(_r weir.rooms, _at timestamptz, _seconds integer) RETURNS boolean";

@@ -23,7 +23,7 @@ use tokio::{task::JoinHandle, time::sleep};
 use crate::support::{Client, Pair, Reply, eventually};
 
 const ROOM: &str = "/v1/rooms/shop";
-const HEARTBEATS: &str = "weir:{room:1}:heartbeats";
+const HEARTBEATS: &str = "weir:{rooms:1}:heartbeats:1";
 
 /// The room `shop`, and two processes, the first of them behind proxies.
 struct Scene(Pair);

@@ -49,7 +49,7 @@ async fn early_joiners_are_shuffled_once_ahead_of_later_arrivals() {
 async fn a_large_shuffle_goes_in_steps_and_no_late_arrival_slips_ahead() {
     let scene = Scene::start(json!({"capacity": 0, "opens_at": LATER})).await;
     let due_rooms = include_str!("../../sql/functions/rooms/due_rooms.sql");
-    scene.stack.sql(&due_rooms.replace("WHERE waiting", "WHERE false AND waiting")).await;
+    scene.stack.sql(&due_rooms.replace("WHERE queued", "WHERE false AND queued")).await;
     scene.add_absentees("m", 9000).await;
     scene.change(json!({"opens_at": null})).await;
     let late = join(&scene.first, "late").await;

@@ -90,8 +90,8 @@ async fn with_redis_down_the_queue_moves_and_no_poller_is_swept() {
 async fn survives(damage: impl Fn(&Queue, &[u8])) {
     let mut queue = Queue::start().await;
     let dump: Vec<u8> = queue.scene.stack.redis(&["DUMP", HEARTBEATS]);
-    let taken: i64 = queue.scene.stack.value("SELECT round FROM weir.room_watches").await;
-    queue.scene.stack.until(&format!("SELECT round > {taken} + 1 FROM weir.room_watches")).await;
+    let taken: i64 = queue.scene.stack.value("SELECT max(round) FROM weir.sweep_shards").await;
+    queue.scene.stack.until(&format!("SELECT max(round) > {taken} + 1 FROM weir.sweep_shards")).await;
     let damaging = async {
         loop {
             damage(&queue, &dump);
@@ -172,7 +172,7 @@ async fn a_process_that_alone_cannot_reach_postgres_costs_its_visitors_neither_p
     eventually("the sweep is postponed", async || {
         sleep(Duration::from_millis(100)).await;
         page(&first, "GET", "/wait/shop", &[("cookie", &cookie)]).await;
-        stack.value("SELECT cause IS NOT DISTINCT FROM 'polls_refused' FROM weir.room_watches").await
+        stack.value("SELECT sweep_postponed IS NOT DISTINCT FROM 'polls_refused' FROM weir.room_status").await
     })
     .await;
     stack.sql("UPDATE weir.rooms SET absent_seconds = 4, claim_seconds = 4").await;
@@ -218,16 +218,18 @@ async fn a_jump_of_the_clock_in_redis_sweeps_nobody() {
     scene.second.kill();
     let clock = |token: i64| (token >> 32) % (1 << 20);
     let (token, (now, _)): (i64, (i64, i64)) =
-        (scene.stack.value("SELECT token FROM weir.room_watches").await, scene.stack.redis(&["TIME"]));
+        (scene.stack.value("SELECT token FROM weir.sweep_shards WHERE shard = 1").await, scene.stack.redis(&["TIME"]));
     assert!((now - clock(token)).rem_euclid(1 << 20) < 600, "{token} was not minted near {now}");
 
     // A round that follows an hour of listening, and finds the waiter silent.
     let sweeps_after = async |seconds: i64| {
-        let listened =
-            "listening_since = now() - interval '1 h', heard_at = now() + interval '1 h', round_began_at = now()";
-        scene.stack.sql(&format!("UPDATE weir.room_watches SET {listened}")).await;
-        let round = format!("1, round, true, token + {}, redis_run, 1, 1, '{{1}}'", seconds << 32);
-        scene.stack.value::<bool>(&format!("SELECT weir.record_sweep({round}) FROM weir.room_watches")).await
+        let listened = "listening_since = now() - interval '1 h', heard_at = now() + interval '1 h'";
+        let unbroken = "round_began_at = now(), gap_ended_at = DEFAULT";
+        scene.stack.sql(&format!("UPDATE weir.sweep_shards SET {listened}, {unbroken}")).await;
+        let round = format!("weir.record_round(1, round, true, token + {}, redis_run, false, '[]')", seconds << 32);
+        let began_at: String =
+            scene.stack.value(&format!("SELECT {round}::text FROM weir.sweep_shards WHERE shard = 1")).await;
+        scene.stack.value::<bool>(&format!("SELECT weir.sweep_room(1, '{began_at}', 120, '{{1}}')")).await
     };
     assert!(!sweeps_after(300).await && !sweeps_after(-300).await);
     assert!(sweeps_after(1).await, "{waiter} is kept with no jump");

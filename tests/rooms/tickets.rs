@@ -35,7 +35,8 @@ async fn a_pass_verifies_against_any_process_keys_and_outlasts_neither_a_minute_
     scene.second.restart().await;
     let jwks = scene.second.with_key("").get("/.well-known/jwks.json").await.ok();
     let claims = |status: &Value| verified(status["pass"].as_str().unwrap(), &jwks).unwrap();
-    let life = |status: &Value| claims(status)["exp"].as_i64().unwrap() - claims(status)["iat"].as_i64().unwrap();
+    // A pass is dated 10 s before it is made.
+    let life = |status: &Value| claims(status)["exp"].as_i64().unwrap() - claims(status)["iat"].as_i64().unwrap() - 10;
 
     let polled = poll(&scene.second, &joined).await;
     assert_has(&claims(&polled), json!({"sub": "김 one", "aud": "shop", "iss": "weir"}));

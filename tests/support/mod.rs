@@ -9,6 +9,7 @@ pub mod pair;
 pub mod process;
 pub mod proxy;
 pub mod stack;
+pub mod standby;
 
 use std::time::{Duration, Instant};
 

@@ -4,7 +4,7 @@ use std::{
     io,
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering::SeqCst},
+        atomic::{AtomicU16, AtomicU64, Ordering::SeqCst},
     },
     time::Duration,
 };
@@ -45,7 +45,7 @@ struct Cue {
 }
 
 struct Shared {
-    target: u16,
+    target: AtomicU16,
     /// For Redis, whose requests are taken a whole command at a time.
     password: Option<String>,
     cues: Mutex<Vec<Cue>>,
@@ -63,6 +63,16 @@ impl Proxy {
         Self::start(stack.postgres.port, None).await
     }
 
+    /// In front of another Postgres, such as a standby.
+    pub async fn postgres_at(port: u16) -> Self {
+        Self::start(port, None).await
+    }
+
+    /// Leads new connections to another port, as a change of DNS would. Those that are open stay where they are.
+    pub fn lead_to(&self, port: u16) {
+        self.shared.target.store(port, SeqCst);
+    }
+
     pub async fn redis(stack: &super::Stack) -> Self {
         Self::start(stack.redis.port, Some(stack.secrets.password.clone())).await
     }
@@ -70,7 +80,8 @@ impl Proxy {
     async fn start(target: u16, password: Option<String>) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let port = listener.local_addr().unwrap().port();
-        let shared = Arc::new(Shared { target, password, cues: Mutex::default(), fired: AtomicU64::new(0) });
+        let shared =
+            Arc::new(Shared { target: target.into(), password, cues: Mutex::default(), fired: AtomicU64::new(0) });
         let accepting = shared.clone();
         let task = tokio::spawn(async move {
             let mut connections = JoinSet::new();
@@ -124,7 +135,7 @@ impl Shared {
     }
 
     async fn connect(&self) -> io::Result<TcpStream> {
-        let server = TcpStream::connect(("127.0.0.1", self.target)).await?;
+        let server = TcpStream::connect(("127.0.0.1", self.target.load(SeqCst))).await?;
         server.set_nodelay(true)?;
         Ok(server)
     }

@@ -6,12 +6,14 @@ use std::{
     process::{Command, Output},
 };
 
+use deadpool_postgres::{Manager, Object, Pool};
 use postgres_types::FromSqlOwned;
 use serde_json::Value;
 use tempfile::TempDir;
+use tokio_postgres::NoTls;
 use weir::{
     dev::{PrivatePostgres, PrivateRedis, Secrets},
-    store::{Postgres, migrate},
+    error::{Error, Result},
 };
 
 use super::{Process, eventually};
@@ -20,8 +22,8 @@ pub struct Stack {
     pub postgres: PrivatePostgres,
     pub redis: PrivateRedis,
     pub secrets: Secrets,
-    /// For the helpers below. It reconnects after a restart.
-    pool: Postgres,
+    /// For the helpers below, with none of weir's settings. It reconnects after a restart.
+    pool: Pool,
     dir: TempDir,
 }
 
@@ -32,7 +34,7 @@ impl Stack {
 
     pub async fn start_with(postgres_settings: &[&str]) -> Self {
         let stack = Self::unmigrated(postgres_settings);
-        migrate::run(&stack.pool).await.unwrap();
+        stack.run(&["migrate"]).await.ok();
         stack
     }
 
@@ -45,12 +47,18 @@ impl Stack {
             postgres_settings,
         );
         let redis = PrivateRedis::start(&dir.path().join("redis"), secrets.redis_port, &secrets.password, &[]);
-        let pool = Postgres::new(&secrets.store_config().unwrap()).unwrap().within(std::time::Duration::from_secs(600));
+        let pool = pool_for(&PrivatePostgres::url(secrets.postgres_port, &secrets.password));
         Self { postgres: postgres.unwrap(), redis: redis.unwrap(), secrets, pool, dir }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
         self.dir.path().join(name)
+    }
+
+    /// A URL that lists several ports, of which weir is to find the primary's.
+    pub fn database_url_among(&self, ports: [u16; 2]) -> String {
+        let [first, second] = ports;
+        self.database_url_at(second).replace('@', &format!("@127.0.0.1:{first},"))
     }
 
     pub fn database_url(&self) -> String {
@@ -70,9 +78,10 @@ impl Stack {
         PrivateRedis::url(port, &self.secrets.password)
     }
 
-    /// The `weir` binary, set to use these stores and nothing from the caller's environment.
+    /// The `weir` binary, set to use these stores and nothing from the caller's environment. `WEIR_TEST_BINARY` names
+    /// another one, such as an earlier release.
     pub fn weir(&self) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_weir"));
+        let mut command = Command::new(std::env::var("WEIR_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_weir").into()));
         command.env_clear().env("DATABASE_URL", self.database_url()).env("REDIS_URL", self.redis_url());
         command.env("WEIR_ROOT_KEY", &self.secrets.key).current_dir(self.dir.path());
         command
@@ -98,6 +107,14 @@ impl Stack {
         Process::start(command, &self.secrets.key, self.dir.path()).await
     }
 
+    /// Serves under a shell's `ulimit`, such as `-n 256`.
+    pub async fn serve_limited(&self, limit: &str) -> Process {
+        let (weir, mut limited) = (self.weir(), Command::new("/bin/sh"));
+        limited.args(["-c", &format!("ulimit {limit} && exec \"$@\""), "sh"]).arg(weir.get_program());
+        limited.env_clear().envs(weir.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        self.serve_by(limited).await
+    }
+
     pub async fn psql(&self, args: &[&str]) -> Ran {
         let mut psql = Command::new(weir::dev::postgres_program("psql", None).unwrap());
         Ran::of(psql.arg("-X").arg(self.database_url()).args(args).current_dir(Path::new(env!("CARGO_MANIFEST_DIR"))))
@@ -108,7 +125,7 @@ impl Stack {
     pub async fn connect(&self) -> tokio_postgres::Client {
         let mut session = None;
         eventually("Postgres takes a connection", async || {
-            session = self.pool.session().await.ok();
+            session = tokio_postgres::connect(&self.database_url(), NoTls).await.ok();
             session.is_some()
         })
         .await;
@@ -122,20 +139,33 @@ impl Stack {
         self.try_sql(sql).await.unwrap_or_else(|error| panic!("{sql}: {error}"));
     }
 
-    pub async fn try_sql(&self, sql: &str) -> weir::error::Result<()> {
-        let mut connection = self.pool.connection().await?;
-        connection.client().batch_execute(sql).await?;
-        connection.mark_idle();
+    pub async fn try_sql(&self, sql: &str) -> Result<()> {
+        // If the caller gives up on it or it fails, a transaction may be open, so the connection is not used again.
+        let mut connection = Discarded(Some(self.pool.get().await.map_err(Error::postgres_unavailable)?));
+        connection.0.as_ref().unwrap().batch_execute(sql).await?;
+        connection.0 = None;
         Ok(())
     }
 
+    async fn try_value<T: FromSqlOwned>(&self, sql: &str) -> Result<T> {
+        let connection = self.pool.get().await.map_err(Error::postgres_unavailable)?;
+        let row = connection.query_typed(sql, &[]).await?.pop().ok_or_else(|| Error::internal("no row"))?;
+        Ok(row.try_get(0)?)
+    }
+
+    /// Makes another server the one that the helpers use, and returns the one that was.
+    pub fn switch_to(&mut self, postgres: PrivatePostgres) -> PrivatePostgres {
+        self.pool = pool_for(&self.database_url_at(postgres.port));
+        std::mem::replace(&mut self.postgres, postgres)
+    }
+
     /// The error of statements that must fail.
-    pub async fn refusal(&self, sql: &str) -> weir::error::Error {
+    pub async fn refusal(&self, sql: &str) -> Error {
         self.try_sql(sql).await.err().unwrap_or_else(|| panic!("{sql} succeeded"))
     }
 
     pub async fn value<T: FromSqlOwned>(&self, sql: &str) -> T {
-        self.pool.value(sql, &[]).await.unwrap_or_else(|error| panic!("{sql}: {error}"))
+        self.try_value(sql).await.unwrap_or_else(|error| panic!("{sql}: {error}"))
     }
 
     /// A query's rows, as a JSON array of objects.
@@ -146,7 +176,7 @@ impl Stack {
     /// Waits until a condition in SQL holds.
     pub async fn until(&self, condition: &str) {
         let sql = format!("SELECT coalesce(({condition}), false)");
-        eventually(condition, async || match self.pool.value(&sql, &[]).await {
+        eventually(condition, async || match self.try_value(&sql).await {
             Err(error) if error.is_transient() => false,
             holds => holds.unwrap_or_else(|error| panic!("{sql}: {error}")),
         })
@@ -206,6 +236,19 @@ impl Stack {
         assert_eq!(self.rows("SELECT * FROM weir.reconcile()").await, serde_json::json!([]));
         self.sql("CALL weir.audit()").await;
         assert_eq!(self.rows("SELECT * FROM weir.drift").await, serde_json::json!([]));
+    }
+}
+
+fn pool_for(url: &str) -> Pool {
+    Pool::builder(Manager::new(url.parse().unwrap(), NoTls)).max_size(8).build().unwrap()
+}
+
+/// A pooled connection that is closed when this is dropped.
+struct Discarded(Option<Object>);
+
+impl Drop for Discarded {
+    fn drop(&mut self) {
+        drop(self.0.take().map(Object::take));
     }
 }
 

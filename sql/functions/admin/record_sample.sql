@@ -45,8 +45,8 @@ BEGIN
         INSERT INTO weir.room_samples AS old
         SELECT s.step_seconds, weir.step_start(s.step_seconds, _through - tick), r.*
         FROM weir.sample_steps() s, (
-            SELECT room, waiting, active, in_grace FROM weir.room_status WHERE waiting + active + in_grace > 0
-            ORDER BY waiting + active DESC LIMIT 100) r
+            SELECT room, waiting, active, in_grace FROM weir.room_status
+            WHERE room = ANY (weir.busiest_rooms()) AND waiting + active + in_grace > 0) r
         ON CONFLICT (step_seconds, at, room) DO UPDATE
         SET waiting = greatest(old.waiting, excluded.waiting), active = greatest(old.active, excluded.active),
             in_grace = greatest(old.in_grace, excluded.in_grace)

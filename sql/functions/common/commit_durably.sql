@@ -6,3 +6,10 @@ BEGIN
         PERFORM set_config('synchronous_commit', 'on', true);
     END IF;
 END $$;
+
+-- Makes a transaction that only finds an earlier answer wait as one that writes does. That answer may be visible here and
+-- not have reached a synchronous standby, if its own commit stopped waiting. Locking a row is the least that is logged.
+CREATE OR REPLACE FUNCTION weir.replay_durably() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM FROM weir.installed WHERE only_row FOR KEY SHARE;
+END $$;

@@ -6,8 +6,14 @@ BEGIN
     END IF;
 END $$;
 
--- Comes before a lock that traffic waits for. Postgres ends the session if its transaction then sits idle for 3 s.
+-- Comes before a lock that traffic waits for, and weir.note_lock_held comes after it. Postgres ends the session if its
+-- transaction then sits idle for 3 s. If weir may not end that session, Postgres is asked to limit its work too.
 CREATE OR REPLACE FUNCTION weir.prepare_to_lock() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM weir.require_read_committed(), set_config('idle_in_transaction_session_timeout', '3s', true);
+    IF session_user <> current_user AND NOT weir.may_end_sessions_of(session_user) THEN
+        -- The first reaches only later statements. The second exists from Postgres 17 on.
+        PERFORM set_config('statement_timeout', '3s', true);
+        PERFORM set_config('transaction_timeout', '4s', true) WHERE current_setting('transaction_timeout', true) = '0';
+    END IF;
 END $$;

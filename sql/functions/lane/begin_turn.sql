@@ -1,5 +1,5 @@
 -- Locks a lane for a turn and returns its head, or null if there is no such lane.
--- The timeouts free the lane from a process that stops in mid-turn.
+-- The timeouts, and weir.end_overdue_holders, free the lane from a process that stops in mid-turn.
 CREATE OR REPLACE FUNCTION weir.begin_turn(_lane text) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     _head text;
@@ -9,5 +9,6 @@ DECLARE
         weir.commit_durably());
 BEGIN
     SELECT head INTO _head FROM weir.lanes WHERE lane = _lane FOR NO KEY UPDATE;
+    _settings := weir.note_lock_held();
     RETURN _head;
 END $$;

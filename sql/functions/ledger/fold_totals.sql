@@ -33,6 +33,7 @@ BEGIN
     SET taken = t.taken + excluded.taken, lasting = t.lasting + excluded.lasting, shared = t.shared + excluded.shared,
         qos = t.qos + excluded.qos, overage = t.overage + excluded.overage, folded_seq = excluded.folded_seq;
 
+    UPDATE weir.folded SET through = turns[cardinality(turns)] WHERE only_row AND through < turns[cardinality(turns)];
     RETURN cardinality(turns) = step;
 END $$;
 

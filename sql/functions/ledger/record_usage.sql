@@ -10,6 +10,7 @@ CREATE OR REPLACE FUNCTION weir.record_usage(
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     others text[];
+    last_seq bigint;
     first_seq bigint;
 BEGIN
     IF cardinality(_line) = 0 THEN
@@ -19,7 +20,14 @@ BEGIN
         PERFORM weir.lock_lanes(others), weir.void_lanes(others);
     END IF;
 
+    -- Rows numbered below a pool's folded ones would never be counted, so the sequence is not taken on trust.
+    SELECT seq INTO last_seq FROM weir.last_turn_seq();
     first_seq := nextval('weir.ledger_seq');
+    -- 8192 is the sequence's step, which is more than a turn's rows.
+    IF last_seq > 0 AND first_seq < last_seq + 8192 THEN
+        PERFORM weir.move_sequence_on('weir.ledger_seq', last_seq);
+        first_seq := nextval('weir.ledger_seq');
+    END IF;
     INSERT INTO weir.unfolded (seq, entries, pools) VALUES (first_seq, cardinality(_line), _pools);
     INSERT INTO weir.ledger (
         seq, recorded_at, line, family, id, app, mode, sent_at, hold_seconds, settled, occurred_at, day, amount,

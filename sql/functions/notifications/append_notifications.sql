@@ -35,6 +35,9 @@ BEGIN
     SELECT e.id, s.place, s.created_at, (SELECT weir.now())
     FROM listening e JOIN stored s ON e.kinds IS NULL OR s.kind = ANY (e.kinds);
 
+    IF array_position(seqs, NULL) IS NOT NULL THEN
+        PERFORM weir.replay_durably();
+    END IF;
     RETURN ARRAY(
         SELECT CASE
             WHEN s.seq IS NOT NULL THEN 'stored'

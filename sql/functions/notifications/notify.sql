@@ -29,6 +29,8 @@ BEGIN
         VALUES (weir.now(), _id, '', _recipient, _kind, title, body, _data);
     ELSIF NOT same THEN
         PERFORM weir.refuse(409, 'id_conflict', 'id "%s" was used for a different notification; a new one needs a new id', _id);
+    ELSE
+        PERFORM weir.replay_durably();
     END IF;
     RETURN jsonb_build_object('id', _id, 'recipient', _recipient, 'replayed', same IS NOT NULL);
 END $$;

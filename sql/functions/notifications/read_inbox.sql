@@ -14,9 +14,22 @@ CREATE OR REPLACE FUNCTION weir.list_inbox(_recipient text, _after bigint, _befo
 RETURNS TABLE (seq bigint, id text, kind text, title text, body text, data jsonb, created_at timestamptz, read boolean)
 LANGUAGE plpgsql STABLE
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_sort = off SET jit = off AS $$
+DECLARE
+    _read_through bigint := (SELECT b.read_through FROM weir.inboxes b WHERE b.recipient = _recipient);
+    _marked bigint;
 BEGIN
     IF _unread THEN
-        _after := greatest(_after, (SELECT b.read_through FROM weir.inboxes b WHERE b.recipient = _recipient));
+        _after := greatest(_after, _read_through);
+    ELSIF NOT _unread THEN
+        -- Past _read_through only marked items are read, so the marks are walked, and not the items between them.
+        RETURN QUERY
+        SELECT i.seq, i.id, i.kind, i.title, i.body, i.data, i.created_at, true
+        FROM weir.read_marks m, LATERAL (SELECT * FROM weir.inbox_items x WHERE x.recipient = _recipient AND x.seq = m.seq LIMIT 1) i
+        WHERE m.recipient = _recipient AND m.seq > greatest(_after, _read_through) AND m.seq < _before
+        ORDER BY m.seq DESC LIMIT _limit;
+        GET DIAGNOSTICS _marked = ROW_COUNT;
+        _limit := _limit - _marked;
+        _before := least(_before, _read_through + 1);
     END IF;
     RETURN QUERY
     SELECT n.seq, n.id, n.kind, n.title, n.body, n.data, n.created_at, n.read FROM weir.notifications n

@@ -12,6 +12,13 @@ BEGIN
     RETURN b;
 END $$;
 
+-- For each name, in order, whether it is a public board's.
+CREATE OR REPLACE FUNCTION weir.are_public_boards(_names text[]) RETURNS boolean[]
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN ARRAY(SELECT coalesce((SELECT public FROM weir.ranking_boards WHERE name = asked), false) FROM unnest(_names) asked);
+END $$;
+
 -- Locks a board until the transaction ends. Whatever changes its counts, or its days in Redis, does this first.
 CREATE OR REPLACE FUNCTION weir.lock_board(_board integer) RETURNS weir.ranking_boards
 LANGUAGE sql SET enable_seqscan = off SET jit = off SET lock_timeout = '1s' AS $$

@@ -56,8 +56,10 @@ BEGIN
             PERFORM weir.change_day(d.id, _since, r.items[n:n + weir.change_size() - 1], r.scores[n:n + weir.change_size() - 1])
             FROM generate_series(1, cardinality(r.items), weir.change_size()) n;
         END IF;
-        IF d.day = _today THEN
-            PERFORM weir.want_day(d.id);
+        -- Among very many boards, a small day waits until it is read.
+        IF d.day = _today AND weir.want_is_old(d.wanted_at) THEN
+            PERFORM weir.want_day(d.id) WHERE d.wanted_at IS NOT NULL OR d.items > weir.small_day()
+                OR NOT EXISTS (SELECT FROM weir.board_days WHERE wanted_at IS NOT NULL OFFSET 200);
         END IF;
     END LOOP;
 

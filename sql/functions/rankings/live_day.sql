@@ -6,6 +6,11 @@ CREATE OR REPLACE FUNCTION weir.change_size() RETURNS integer LANGUAGE sql IMMUT
     SELECT 1000
 $$;
 
+-- Postgres ranks a day of up to this many items about as quickly as Redis is asked. So such a day never lags.
+CREATE OR REPLACE FUNCTION weir.small_day() RETURNS integer LANGUAGE sql IMMUTABLE AS $$
+    SELECT 2000
+$$;
+
 -- Asks for a day to be in Redis for the next hour. Waits for no lock.
 CREATE OR REPLACE FUNCTION weir.want_day(_day integer) RETURNS void LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 BEGIN
@@ -49,9 +54,9 @@ CREATE OR REPLACE FUNCTION weir.reload_day(_board integer, _day integer, _build 
     SELECT weir.load_day(id) FROM weir.board_days WHERE id = _day AND build::text = _build;
 $$;
 
--- Each day that is to be in Redis. applied is the version that the relay has committed, and waiting the age of the
+-- These boards' days that are to be in Redis. applied is the version that the relay has committed, and waiting the age of the
 -- oldest change after it. A board keeps today, and the other days that were read last.
-CREATE OR REPLACE FUNCTION weir.live_days()
+CREATE OR REPLACE FUNCTION weir.live_days_of(_boards integer[])
 RETURNS TABLE (board integer, day integer, lane text, generation text, build text, applied bigint, waiting interval, chore text)
 LANGUAGE sql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
     SELECT d.board, d.id, l.lane, left(l.head, 16), d.build::text, coalesce(c.version - 1, d.version), statement_timestamp() - c.since,
@@ -66,10 +71,25 @@ LANGUAGE sql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET jit
     LEFT JOIN LATERAL (
         SELECT version, since, since < statement_timestamp() - interval '1 minute' AS stuck
         FROM weir.day_changes WHERE day = d.id AND build = d.build ORDER BY version LIMIT 1) c ON true
-    WHERE d.wanted_at IS NOT NULL
+    WHERE d.board = ANY (_boards) AND d.wanted_at IS NOT NULL
 $$;
 
--- Does a day's chore, as weir.live_days named it for that build. Locks the board.
+-- The next boards that have such days, in the order of their ids. A null limit is all of them.
+CREATE OR REPLACE FUNCTION weir.live_boards(_after integer, _limit integer) RETURNS integer[]
+LANGUAGE sql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+    SELECT ARRAY(SELECT DISTINCT board FROM weir.board_days WHERE wanted_at IS NOT NULL AND board > _after ORDER BY board LIMIT _limit)
+$$;
+
+-- Some of the boards that have a day to load or to drop, or a change on its way. Each is found by an index.
+CREATE OR REPLACE FUNCTION weir.boards_to_tend() RETURNS integer[]
+LANGUAGE sql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+    SELECT ARRAY(
+        (SELECT board FROM weir.board_days WHERE wanted_at IS NOT NULL AND (build IS NULL OR loaded_through IS NOT NULL) LIMIT 200)
+        UNION (SELECT board FROM weir.board_days WHERE wanted_at < statement_timestamp() - interval '1 hour' ORDER BY wanted_at LIMIT 50)
+        UNION (SELECT (SELECT board FROM weir.board_days WHERE id = c.day) FROM weir.day_changes c ORDER BY c.id LIMIT 500))
+$$;
+
+-- Does a day's chore, as weir.live_days_of named it for that build. Locks the board.
 CREATE OR REPLACE FUNCTION weir.tend_day(_board integer, _day integer, _build text, _chore text) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     step constant integer := weir.change_size();

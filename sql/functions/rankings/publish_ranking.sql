@@ -20,7 +20,7 @@ BEGIN
     SELECT r.status, r.version, r.total INTO status, version, total FROM weir.publish_ranking(board, period, force) r;
 EXCEPTION WHEN OTHERS OR query_canceled THEN
     GET STACKED DIAGNOSTICS code = PG_EXCEPTION_DETAIL, error = MESSAGE_TEXT;
-    code := CASE WHEN SQLSTATE LIKE 'WR%' THEN code WHEN SQLSTATE = '57014' THEN 'timeout' ELSE 'internal' END;
+    code := weir.error_code(SQLSTATE, code);
     IF NOT weir.is_failed_run(code, false) THEN
         RAISE;
     END IF;

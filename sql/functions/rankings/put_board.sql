@@ -21,6 +21,7 @@ BEGIN
         INSERT INTO weir.lanes (lane) VALUES (weir.board_lane(b.id));
     END IF;
     b := weir.lock_board((weir.find_board(board)).id);
+    PERFORM weir.note_lock_held();
 
     IF _zone <> b.time_zone AND (EXISTS (SELECT FROM weir.board_days d WHERE d.board = b.id)
         OR EXISTS (SELECT FROM weir.unfolded_events u WHERE u.board = b.id AND u.day IS NOT NULL))

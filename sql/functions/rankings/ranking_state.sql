@@ -9,8 +9,6 @@ CREATE OR REPLACE FUNCTION weir.ranking_state(
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
 SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
-    -- Postgres ranks a day of up to this many items about as quickly as Redis is asked, so such a day never lags.
-    small constant integer := 2000;
     b weir.ranking_boards := weir.find_board(_board);
     p record := weir.checked_period(_period, b.time_zone);
     d weir.board_days;
@@ -37,7 +35,7 @@ BEGIN
         SELECT * INTO d FROM weir.board_days x WHERE x.board = b.id AND x.day = p.first_day;
         day_id := d.id;
         unwanted := FOUND AND weir.want_is_old(d.wanted_at);
-        _overdue := CASE WHEN d.items <= small THEN 'infinity' ELSE statement_timestamp() - interval '900 ms' END;
+        _overdue := CASE WHEN d.items <= weir.small_day() THEN 'infinity' ELSE statement_timestamp() - interval '900 ms' END;
         IF d.loaded_version IS NOT NULL AND coalesce(_unfolded_since > _overdue, true) AND d.peak * weir.heft(b.weights) <= 2 ^ 53 THEN
             SELECT left(l.head, 16) || d.build INTO build FROM weir.lanes l WHERE l.lane = weir.board_lane(b.id);
             newest := d.version;

@@ -40,7 +40,7 @@ DECLARE
     _counts record;
     e record;
 BEGIN
-    PERFORM weir.prepare_to_lock(), pg_advisory_xact_lock(hashtext('weir score limit'), b.id);
+    PERFORM weir.prepare_to_lock(), pg_advisory_xact_lock(hashtext('weir score limit'), b.id), weir.note_lock_held();
     _risky := ARRAY(
         SELECT item FROM (
             SELECT item, count FROM weir.item_counts(b.id, _first, _last, ARRAY(SELECT DISTINCT unnest(_item)))

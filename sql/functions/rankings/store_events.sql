@@ -52,6 +52,7 @@ BEGIN
         RETURN;
     END IF;
 
+    PERFORM weir.replay_durably();
     -- A later statement sees the rows that the insert gave way to.
     WITH compared AS MATERIALIZED (
         SELECT e.place, e.id, e.slot, s.day, e.id IN (SELECT unnest(_fresh)) AS is_new,

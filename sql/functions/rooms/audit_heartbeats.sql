@@ -1,5 +1,5 @@
 -- Stores the waiters that an audit found no entry for in Redis, who could never have been swept. An entry is rightly
--- missing if its ticket has ended meanwhile, is not enrolled yet, or went with a Redis that no longer has the token.
+-- missing if its ticket has ended meanwhile, is not enrolled yet, or was in a set that has been replaced.
 CREATE OR REPLACE FUNCTION weir.record_heartbeat_drift(_audit bigint, _room integer, _token bigint, _missing bigint[])
 RETURNS void LANGUAGE sql AS $$
     INSERT INTO weir.audit_findings (audit, kind, name, field, redis, postgres)

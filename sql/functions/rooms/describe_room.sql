@@ -18,6 +18,13 @@ BEGIN
         FROM weir.rooms r WHERE r.id = _id);
 END $$;
 
+-- Those of the named rooms that are public, each as weir.describe_room has it.
+CREATE OR REPLACE FUNCTION weir.public_rooms(_names text[]) RETURNS TABLE (name text, room jsonb) LANGUAGE plpgsql STABLE
+SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN QUERY SELECT r.name, weir.describe_room(r.name) FROM weir.rooms r WHERE r.name = ANY (_names) AND r.public;
+END $$;
+
 -- The first waiters of a room, at a cost that doesn't depend on how many follow. Raises WR404.
 CREATE OR REPLACE FUNCTION weir.room_queue(room text, size integer DEFAULT 20)
 RETURNS TABLE ("position" bigint, member text, number bigint, joined_at timestamptz, "returning" boolean)

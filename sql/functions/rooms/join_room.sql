@@ -70,4 +70,7 @@ BEGIN
     _r.last_serial := _r.last_serial + _admitted + _queued;
     _r.waiting := _r.waiting + _queued;
     PERFORM weir.save_room(_r);
+    IF _queued > 0 THEN
+        PERFORM weir.look_soon(_r);
+    END IF;
 END $$;

@@ -10,6 +10,7 @@ BEGIN
         RETURN true;
     END IF;
     DELETE FROM weir.room_blocks WHERE ctid = ANY (ARRAY(
-        SELECT ctid FROM weir.room_blocks WHERE changed_at < _before AND bit_count(bits) = 0 FOR UPDATE SKIP LOCKED));
-    RETURN false;
+        SELECT ctid FROM weir.room_blocks WHERE changed_at < _before AND bit_count(bits) = 0
+        ORDER BY changed_at LIMIT 10000 FOR UPDATE SKIP LOCKED));
+    RETURN FOUND;
 END $$;

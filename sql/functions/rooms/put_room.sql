@@ -32,6 +32,9 @@ BEGIN
         -- A waiter hears of the new limits only at its next poll, which the old ones timed.
         PERFORM weir.postpone_sweep(_old.id, 'settings_changed', weir.longest_poll_ms(_old));
     END IF;
+    IF _old.waiting > 0 THEN
+        PERFORM weir.look_soon(_old);
+    END IF;
     PERFORM weir.advance_room(weir.lock_room(_old.id));
     RETURN weir.describe_room(_name);
 END $$;

@@ -23,12 +23,12 @@ const FINDINGS: &str = "
         FROM (SELECT error FROM weir.audits ORDER BY id DESC LIMIT 1) a WHERE error IS NOT NULL
     UNION ALL SELECT 'switch_off', name, 0, '' FROM weir.switches WHERE NOT enabled
     UNION ALL (SELECT 'ranking_stale', board, extract(epoch FROM weir.now() - min(stale_since))::bigint, ''
-        FROM weir.ranking_health WHERE stale_since < weir.now() - interval '3 min' GROUP BY board ORDER BY 3 DESC LIMIT 5)
+        FROM weir.ranking_health WHERE board = ANY (weir.notable_boards()) AND stale_since < weir.now() - interval '3 min' GROUP BY board ORDER BY 3 DESC LIMIT 5)
     UNION ALL (SELECT f.* FROM weir.room_status r, LATERAL (VALUES
             (CASE WHEN r.waiting > 0 AND r.waiting >= r.max_waiting THEN 'room_full' END, r.room, r.waiting::bigint, ''),
             (CASE WHEN r.waiting > 0 AND r.state = 'paused' THEN 'room_paused' END, r.room, r.waiting, ''),
             (CASE WHEN r.sweep_postponed IS NOT NULL THEN 'sweep_postponed' END, r.room, r.waiting, r.sweep_postponed)
-        ) f (kind) WHERE f.kind IS NOT NULL ORDER BY r.waiting DESC LIMIT 5)
+        ) f (kind) WHERE r.room = ANY (weir.busiest_rooms()) AND f.kind IS NOT NULL ORDER BY r.waiting DESC LIMIT 5)
     UNION ALL SELECT 'unnumbered', '', extract(epoch FROM weir.now() - oldest)::bigint, ''
         FROM weir.notification_backlog WHERE oldest < weir.now() - interval '1 min'
     UNION ALL (SELECT CASE WHEN disabled THEN 'webhook_disabled' ELSE 'breaker_open' END, name, 0, ''
@@ -80,8 +80,12 @@ impl Concern {
     }
 }
 
-pub async fn concerns(visit: &Visit, reader: &Reader<'_>) -> Result<Vec<Concern>> {
+pub async fn concerns(visit: &Visit, reader: &Reader) -> Result<Vec<Concern>> {
     let mut concerns = of_redis(visit);
+    concerns.extend(visit.admin.tasks.failing().into_iter().map(|task| {
+        let advice = "It was started again, and its work may be behind. This process's log has the cause.";
+        Concern::new(Link::to("/admin/outbox"), format!("The task “{task}” has panicked"), advice)
+    }));
     concerns.extend(reader.rows(FINDINGS, &[&COUNT_LIMIT]).await?.into_iter().map(explain));
     concerns.sort_by_key(|concern| !concern.grave);
     Ok(concerns)

@@ -101,7 +101,7 @@ pub struct History {
 }
 
 /// The newest rows of some lines, as the query filters them. Only one line's can be paged through.
-pub async fn history(visit: &Visit, reader: &Reader<'_>, lines: &[i32]) -> Result<History> {
+pub async fn history(visit: &Visit, reader: &Reader, lines: &[i32]) -> Result<History> {
     if let Some(id) = visit.query.optional("id") {
         let by_id = "
             SELECT u.* FROM weir.stored_usage($1, array_fill($2::text, ARRAY[cardinality($1::integer[])])) l JOIN weir.pools p ON p.id = l.line,
@@ -134,7 +134,7 @@ pub async fn history(visit: &Visit, reader: &Reader<'_>, lines: &[i32]) -> Resul
 
 /// The last denial of each of a few lines. They come from the ledger's last pages, which needs no index on time, so
 /// they are a sample: once old rows are pruned, new ones may be written elsewhere.
-pub async fn latest_denials(reader: &Reader<'_>) -> Result<Vec<Decision>> {
+pub async fn latest_denials(reader: &Reader) -> Result<Vec<Decision>> {
     let tail = "
         SELECT u.* FROM (
             SELECT line + 0 AS line, max(seq) AS seq FROM weir.ledger

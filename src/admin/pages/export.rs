@@ -1,19 +1,21 @@
 //! A line's or family's whole ledger as CSV, streamed a page at a time, and safe to open in a spreadsheet.
 
-use std::{borrow::Cow, io};
+use std::{borrow::Cow, io, time::Duration};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use poem::{Body, Response, http::header};
 use serde::Deserialize;
 
 use crate::{
-    admin::{response, visit::Visit},
+    admin::{reader::Reader, response, visit::Visit},
     error::{Error, Result},
+    store::Class,
     telemetry,
     text::encoded,
 };
 
 const PAGE_ROWS: i64 = 2000;
+const PAGE_WITHIN: Duration = Duration::from_secs(5);
 /// The byte order mark makes Excel read UTF-8.
 const HEADER: &str =
     "\u{feff}id,line,family,app,kind,outcome,reason,occurred_at,recorded_at,amount,individual,shared,qos,overage\r\n";
@@ -44,9 +46,14 @@ pub async fn family(visit: Visit) -> Result<Response> {
     Ok(download(visit, Some(family), first))
 }
 
+/// A download that is refused halfway is lost, so it waits for its turn.
+async fn read(visit: &Visit) -> Result<Reader> {
+    Reader::begin(&visit.postgres(Class::Slow).within(PAGE_WITHIN).patiently()).await
+}
+
 async fn member_after(visit: &Visit, family: Option<i32>, line: &str) -> Result<Option<String>> {
     let next = "(SELECT name FROM weir.pools WHERE family = $1 AND name > $2 ORDER BY name LIMIT 1)";
-    visit.read().await?.value(next, &[&family, &line]).await
+    read(visit).await?.value(next, &[&family, &line]).await
 }
 
 /// No connection is held while the browser reads. A failure breaks the download, so a short file never looks whole.
@@ -79,7 +86,7 @@ async fn page(visit: &Visit, place: &Place) -> Result<Vec<Row>> {
                 ARRAY[amount, individual, shared, qos, overage] AS numbers
             FROM weir.usage WHERE line = $1 AND seq = l.seq OFFSET 0) u
         ORDER BY l.seq DESC";
-    visit.read().await?.rows(newest, &[&place.line, &place.before, &PAGE_ROWS]).await
+    read(visit).await?.rows(newest, &[&place.line, &place.before, &PAGE_ROWS]).await
 }
 
 /// Text other than digits is quoted, so that a spreadsheet that splits on semicolons finds no cell inside a name.

@@ -109,7 +109,7 @@ pub async fn list(visit: Visit) -> Result<Response> {
     visit.page("Lines", &page)
 }
 
-async fn find(reader: &Reader<'_>, kind: &str, search: &str, after: &str, limit: i64) -> Result<Found> {
+async fn find(reader: &Reader, kind: &str, search: &str, after: &str, limit: i64) -> Result<Found> {
     let first_from =
         "(SELECT name FROM weir.pools WHERE kind = $1::text::weir.pool_kind AND name >= $2 ORDER BY name LIMIT 1)";
     let first: Option<String> = reader.value(first_from, &[&kind, &search]).await?;

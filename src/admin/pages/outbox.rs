@@ -114,7 +114,7 @@ struct Page<'a> {
     drift: Vec<Drift>,
 }
 
-pub async fn lag(reader: &Reader<'_>) -> Result<Seconds> {
+pub async fn lag(reader: &Reader) -> Result<Seconds> {
     reader.value("weir.outbox_lag_seconds()", &[]).await
 }
 

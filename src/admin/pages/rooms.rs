@@ -77,7 +77,7 @@ struct Point {
 }
 
 /// One room's counts over time, or the sum of all. Where a process reported and a room has no sample, it was empty.
-async fn chart(visit: &Visit, reader: &Reader<'_>, range: Range, room: Option<&str>) -> Result<Chart> {
+async fn chart(visit: &Visit, reader: &Reader, range: Range, room: Option<&str>) -> Result<Chart> {
     let points = "
         SELECT t.at, r.* FROM weir.sample_times($1) t LEFT JOIN weir.system_samples s ON s.step_seconds = $1 AND s.at = t.at
         LEFT JOIN LATERAL (

@@ -27,7 +27,7 @@ struct Day {
 }
 
 /// The 31 days up to `last`, or `None` if they have no usage.
-pub async fn chart(reader: &Reader<'_>, lines: &[i32], last: Date) -> Result<Option<Chart>> {
+pub async fn chart(reader: &Reader, lines: &[i32], last: Date) -> Result<Option<Chart>> {
     let by_day = "
         WITH days AS (
             SELECT day, app, sum(individual + shared + qos + overage) AS used FROM unnest($1::integer[]) line,

@@ -2,6 +2,7 @@
 
 mod postgres;
 mod redis;
+mod upkeep;
 
 use std::{fmt::Display, process::ExitCode};
 
@@ -9,8 +10,11 @@ use anyhow::Result;
 
 use crate::{
     config::{ServeConfig, StoreConfig},
-    store::{Postgres, Stores},
+    limits::Limits,
+    store::{Database, Stores},
 };
+
+const FEW_CONNECTIONS: usize = 1500;
 
 pub async fn run(config: &StoreConfig, serving: &ServeConfig) -> Result<ExitCode> {
     let mut report = Report::default();
@@ -21,7 +25,7 @@ pub async fn run(config: &StoreConfig, serving: &ServeConfig) -> Result<ExitCode
             "unset WEIR_TLS_VERIFY, unless the platform's certificates are self-signed, as Heroku's are",
         );
     }
-    let postgres = Postgres::new(config)?;
+    let postgres = Database::new(config)?;
     if config.tls.verify && postgres.is_exposed() {
         report.warn(
             "TLS",
@@ -40,6 +44,7 @@ pub async fn run(config: &StoreConfig, serving: &ServeConfig) -> Result<ExitCode
             "remove that, and name its root certificate",
         );
     }
+    open_files(&mut report, config, serving);
     postgres::check(&mut report, &postgres, config).await;
     if config.redis_url.is_empty() {
         report.fail("Redis", "REDIS_URL is not set", "set it, as in redis://default:password@host:6379");
@@ -53,6 +58,21 @@ pub async fn run(config: &StoreConfig, serving: &ServeConfig) -> Result<ExitCode
     }
     println!("\nFailures: {}. Warnings: {}.", report.failures, report.warnings);
     Ok(if report.failures == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn open_files(report: &mut Report, config: &StoreConfig, serving: &ServeConfig) {
+    let fix = "raise the hard limit, with LimitNOFILE in the systemd unit or in /etc/security/limits.conf";
+    match Limits::claim(serving, config.postgres_connections) {
+        Err(error) => report.fail("Open files", error, fix),
+        Ok(Limits { open_files, connections, sockets, .. }) => {
+            let finding = format!("a limit of {open_files} allows {connections} connections and {sockets} WebSockets");
+            if connections < serving.max_connections.min(FEW_CONNECTIONS) {
+                report.warn("Open files", finding, fix);
+            } else {
+                report.ok("Open files", finding);
+            }
+        }
+    }
 }
 
 /// Findings are printed as they come, because a store that is down takes seconds to say so.

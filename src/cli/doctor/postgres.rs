@@ -2,24 +2,31 @@
 
 use std::{future::poll_fn, time::Duration};
 
-use serde::Deserialize;
+use postgres_types::Json;
+use serde::{Deserialize, de::DeserializeOwned};
 use tokio::time::timeout;
-use tokio_postgres::AsyncMessage;
+use tokio_postgres::{AsyncMessage, Client};
 
-use super::Report;
+use super::{Report, upkeep};
 use crate::{
     config::StoreConfig,
     error::{Error, Result},
-    store::{Postgres, migrate},
+    store::{Database, migrate},
     value::random_hex,
 };
+
+/// Five classes, the listener and the watch.
+const ONE_FOR_EACH_CLASS: usize = 7;
+const MAX_CLOCK_SKEW_SECONDS: f64 = 5.0;
 
 const FACTS: &str = "
     SELECT to_json(facts) FROM (
         SELECT current_setting('server_version_num')::integer AS version,
             quote_ident(current_user) AS role, quote_ident(current_database()) AS database,
-            current_setting('server_encoding') AS encoding, current_setting('transaction_read_only')::boolean AS read_only,
+            current_setting('server_encoding') AS encoding,
             current_setting('synchronous_commit') AS synchronous_commit, current_setting('fsync')::boolean AS fsync,
+            current_setting('neon.tenant_id', true) IS NOT NULL AS neon, date_part('epoch', clock_timestamp()) AS now_seconds,
+            current_setting('synchronous_standby_names') <> '' AS wants_standby, (SELECT count(*) FROM pg_stat_replication) AS standbys,
             current_setting('is_superuser')::boolean AS superuser,
             has_database_privilege(current_database(), 'CREATE') AS may_create,
             (SELECT has_schema_privilege(oid, 'CREATE') AND has_schema_privilege(oid, 'USAGE')
@@ -38,9 +45,13 @@ struct Facts {
     role: String,
     database: String,
     encoding: String,
-    read_only: bool,
     synchronous_commit: String,
     fsync: bool,
+    /// Neon makes commits durable in its own storage, and has fsync off by design.
+    neon: bool,
+    now_seconds: f64,
+    wants_standby: bool,
+    standbys: u32,
     superuser: bool,
     may_create: bool,
     /// `None` if there is no schema yet.
@@ -50,28 +61,58 @@ struct Facts {
     connections: usize,
 }
 
-pub async fn check(report: &mut Report, postgres: &Postgres, config: &StoreConfig) {
-    let facts: Facts = match postgres.json(FACTS, &[]).await {
-        Ok(facts) => facts,
+pub async fn check(report: &mut Report, postgres: &Database, config: &StoreConfig) {
+    let asked = async {
+        let (session, connection) = postgres.plain_session().await?;
+        tokio::spawn(connection);
+        Result::<_>::Ok((ask::<Facts>(&session, FACTS).await?, session))
+    };
+    let (facts, session) = match asked.await {
+        Ok(answered) => answered,
+        Err(error) if error.to_string().contains("read-only") => {
+            return report.fail(
+                "Postgres",
+                error,
+                "point DATABASE_URL at the primary, with default_transaction_read_only off",
+            );
+        }
         Err(error) => return report.fail("Postgres", error, "check DATABASE_URL, and that the server is reachable"),
     };
     server(report, &facts);
     durability(report, &facts);
+    standbys(report, &facts);
+    clock(report, &facts);
+    if config.postgres_connections < ONE_FOR_EACH_CLASS {
+        let finding = "there are too few for each class of work to have its own, so a publish or an export stalls reads and changes";
+        report.warn(
+            "Connections",
+            finding,
+            format_args!("set WEIR_POSTGRES_CONNECTIONS to {ONE_FOR_EACH_CLASS} or more"),
+        );
+    }
     if config.direct_database_url.is_none() {
         connections(report, &facts, config.postgres_connections);
     }
     if permissions(report, &facts) {
         match migrate::require_current(postgres).await {
-            Ok(()) => report.ok("Schema", "it has all that this version needs"),
+            Ok(()) => {
+                report.ok("Schema", "it has all that this version needs");
+                upkeep::check(report, &session).await;
+            }
             Err(error) => report.fail("Schema", format_args!("{error:#}"), "weir migrate"),
         }
     }
     let fix = "set WEIR_DIRECT_DATABASE_URL to a URL of the same database that passes no transaction pooler";
-    match timeout(Duration::from_secs(5), hear_a_notification(postgres)).await {
+    match timeout(Duration::from_secs(5), hear_a_notification(postgres, &session)).await {
         Ok(Ok(())) => report.ok("LISTEN", "a notification arrived"),
         Ok(Err(error)) => report.fail("LISTEN", error, fix),
         Err(_) => report.fail("LISTEN", "a notification did not arrive within 5 s", fix),
     }
+}
+
+/// The one JSON value that a query gives.
+pub async fn ask<T: DeserializeOwned>(session: &Client, sql: &str) -> Result<T> {
+    Ok(timeout(Duration::from_secs(5), session.query_typed_one(sql, &[])).await??.try_get::<_, Json<T>>(0)?.0)
 }
 
 fn server(report: &mut Report, facts: &Facts) {
@@ -81,9 +122,6 @@ fn server(report: &mut Report, facts: &Facts) {
     } else if facts.encoding != "UTF8" {
         let fix = "use a database made with CREATE DATABASE … ENCODING 'UTF8' TEMPLATE template0";
         report.fail("Postgres", format_args!("the database's encoding is {}", facts.encoding), fix);
-    } else if facts.read_only {
-        let fix = "point DATABASE_URL at the primary, with default_transaction_read_only off";
-        report.fail("Postgres", "the server is read-only", fix);
     } else {
         let tls = if facts.encrypted == Some(true) { "with" } else { "without" };
         report.ok("Postgres", format_args!("{version}, {tls} TLS"));
@@ -91,15 +129,47 @@ fn server(report: &mut Report, facts: &Facts) {
 }
 
 fn durability(report: &mut Report, facts: &Facts) {
-    if !facts.fsync {
+    if !facts.fsync && !facts.neon {
         let fix = "ALTER SYSTEM SET fsync = on; SELECT pg_reload_conf();";
         report.fail("Durability", "fsync is off, so a power cut can lose answers", fix);
     }
     if facts.synchronous_commit == "off" {
         let fix = format!("ALTER ROLE {} SET synchronous_commit = on;", facts.role);
         report.fail("Durability", "synchronous_commit is off, so a crash can undo changes that were confirmed", fix);
+    } else if facts.neon {
+        report.ok("Durability", "Neon's storage keeps commits, whatever fsync says");
     } else if facts.fsync {
         report.ok("Durability", format_args!("fsync is on, and synchronous_commit is {}", facts.synchronous_commit));
+    }
+}
+
+fn standbys(report: &mut Report, facts: &Facts) {
+    match (facts.wants_standby, facts.standbys) {
+        (true, 0) => {
+            let fix = "start a standby, or empty synchronous_standby_names and reload";
+            report.fail("Standbys", "commits wait for a synchronous standby, and none is connected", fix);
+        }
+        (false, 1..) => {
+            let fix = "name the standby in synchronous_standby_names, if it may ever be promoted";
+            report.warn("Standbys", "replication is asynchronous, so a failover can lose answers", fix);
+        }
+        (true, _) if facts.synchronous_commit == "local" => {
+            let fix = format!("ALTER ROLE {} SET synchronous_commit = on;", facts.role);
+            report.warn("Standbys", "synchronous_commit is local, so a failover can lose answers", fix);
+        }
+        _ => {}
+    }
+}
+
+fn clock(report: &mut Report, facts: &Facts) {
+    let ahead = facts.now_seconds - jiff::Timestamp::now().as_duration().as_secs_f64();
+    if ahead.abs() > MAX_CLOCK_SKEW_SECONDS {
+        let finding = format!(
+            "Postgres's is {:.0} s {} this machine's",
+            ahead.abs(),
+            if ahead > 0.0 { "ahead of" } else { "behind" }
+        );
+        report.warn("Clock", finding, "run NTP on both; decisions and passes go by Postgres's clock");
     }
 }
 
@@ -140,8 +210,8 @@ fn permissions(report: &mut Report, facts: &Facts) -> bool {
     false
 }
 
-/// Listens on the direct connection and notifies through the pool, so both URLs must lead to one database.
-async fn hear_a_notification(postgres: &Postgres) -> Result<()> {
+/// Listens on the direct connection and notifies through the other, so both URLs must lead to one database.
+async fn hear_a_notification(postgres: &Database, speaker: &Client) -> Result<()> {
     let (client, mut connection) = postgres.session().await?;
     let channel = format!("weir_doctor_{}", random_hex::<8>());
     let hear = async {
@@ -154,7 +224,7 @@ async fn hear_a_notification(postgres: &Postgres) -> Result<()> {
     };
     let speak = async {
         client.batch_execute(&format!("LISTEN {channel}")).await?;
-        postgres.execute("SELECT pg_notify($1, '')", &[&channel]).await
+        Ok(speaker.batch_execute(&format!("NOTIFY {channel}")).await?)
     };
     tokio::try_join!(hear, speak).map(drop)
 }

@@ -23,9 +23,17 @@ pub async fn check(report: &mut Report, name: &str, redis: &Redis, holds_streams
         }
         Err(error) => return report.fail(name, error, "check its URL, and that the server is reachable"),
     }
+    if redis.has_lone_seed() {
+        let finding = "its URL names one node of several, so a process can't start to use it while that one is down";
+        report.warn(name, finding, "list at least three nodes in the URL, as in redis://a:6379,b:6379,c:6379");
+    }
     let check = format!("{name} permissions");
     match redis.run::<Vec<String>>(&PERMISSIONS, &[redis.lane_key("doctor", "probe")], &[]).await {
         Ok(forbidden) if forbidden.is_empty() => report.ok(&check, "scripts, streams and weir's keys are allowed"),
+        Ok(forbidden) if forbidden == ["TIME"] => {
+            let fix = format!("{acl}, or if the service itself forbids it, use another");
+            report.fail(&check, "scripts may not call TIME, which every decision needs", fix);
+        }
         Ok(forbidden) => report.fail(&check, format_args!("the ACL forbids {}", forbidden.join(", ")), acl),
         Err(error) => report.fail(&check, format_args!("a script can't run: {error}"), acl),
     }

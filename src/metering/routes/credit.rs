@@ -12,35 +12,29 @@ use crate::{
     value::{Amount, Name, Time},
 };
 
-pub fn routes(api: &mut Api, postgres: &Postgres) {
+pub fn routes(api: &mut Api, changes: &Postgres, reads: &Postgres) {
     let manage = Access::MANAGE;
-    api.route("POST /v1/refills", manage, postgres, refill, "Add credit to a line or a family, once per id");
-    api.route("POST /v1/refills/{id}/revert", manage, postgres, revert, "Take back what is unspent of a refill");
+    api.route("POST /v1/refills", manage, changes, refill, "Add credit to a line or a family, once per id");
+    api.route("POST /v1/refills/{id}/revert", manage, changes, revert, "Take back what is unspent of a refill");
     api.route(
         "POST /v1/contributions",
         manage,
-        postgres,
+        changes,
         contribute,
         "Move unspent allowance from a line to its family",
     );
     api.route(
         "POST /v1/months/{month}/close",
         manage,
-        postgres,
+        changes,
         close_month,
         "Close a month, and those before it, for good",
     );
-    api.route(
-        "GET /v1/lines/{line}/credits",
-        Access::READ,
-        postgres,
-        line_credits,
-        "List a line's credit, newest first",
-    );
+    api.route("GET /v1/lines/{line}/credits", Access::READ, reads, line_credits, "List a line's credit, newest first");
     api.route(
         "GET /v1/families/{family}/credits",
         Access::READ,
-        postgres,
+        reads,
         family_credits,
         "List a family's credit, newest first",
     );

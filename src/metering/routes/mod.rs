@@ -8,16 +8,16 @@ mod settings;
 mod usage;
 
 use super::Metering;
-use crate::http::Api;
+use crate::{http::Api, store::Class};
 
 impl Metering {
     pub fn routes(&self, api: &mut Api) {
-        let postgres = &self.0.stores.postgres;
+        let [changes, reads] = &[Class::Changes, Class::Reads].map(|class| self.0.stores.postgres.class(class));
         usage::routes(api, self);
-        settings::routes(api, postgres);
-        policy::routes(api, postgres);
-        balances::routes(api, postgres);
-        history::routes(api, postgres);
-        credit::routes(api, postgres);
+        settings::routes(api, changes, reads);
+        policy::routes(api, changes, reads);
+        balances::routes(api, reads);
+        history::routes(api, reads);
+        credit::routes(api, changes, reads);
     }
 }

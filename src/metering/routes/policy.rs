@@ -14,25 +14,13 @@ use crate::{
     value::{Amount, Time},
 };
 
-pub fn routes(api: &mut Api, postgres: &Postgres) {
-    api.route(
-        "GET /v1/lines/{line}/policy",
-        Access::READ_OR_MANAGE,
-        postgres,
-        get,
-        "Read a line's policy and its ETag",
-    );
-    api.route(
-        "PUT /v1/lines/{line}/policy",
-        Access::MANAGE,
-        postgres,
-        put,
-        "Replace a line's policy; honours If-Match",
-    );
+pub fn routes(api: &mut Api, changes: &Postgres, reads: &Postgres) {
+    api.route("GET /v1/lines/{line}/policy", Access::READ_OR_MANAGE, reads, get, "Read a line's policy and its ETag");
+    api.route("PUT /v1/lines/{line}/policy", Access::MANAGE, changes, put, "Replace a line's policy; honours If-Match");
     api.route(
         "PATCH /v1/lines/{line}/policy",
         Access::MANAGE,
-        postgres,
+        changes,
         patch,
         "Merge a patch into a line's policy; honours If-Match",
     );

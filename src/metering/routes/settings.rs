@@ -13,13 +13,13 @@ use crate::{
     value::{Amount, Bounded, Name},
 };
 
-pub fn routes(api: &mut Api, postgres: &Postgres) {
+pub fn routes(api: &mut Api, changes: &Postgres, reads: &Postgres) {
     let manage = Access::MANAGE;
-    api.route("PUT /v1/families/{family}", manage, postgres, put_family, "Create a family or replace its settings");
-    api.route("PUT /v1/lines/{line}", manage, postgres, put_line, "Create a line or replace its settings");
-    api.route("DELETE /v1/lines/{line}", manage, postgres, close_line, "Close a line, and keep its history");
-    api.route("PUT /v1/switches/{name}", manage, postgres, put_switch, "Turn a rule on or off for every line");
-    api.route("GET /v1/switches", Access::READ_OR_MANAGE, postgres, switches, "List the switches");
+    api.route("PUT /v1/families/{family}", manage, changes, put_family, "Create a family or replace its settings");
+    api.route("PUT /v1/lines/{line}", manage, changes, put_line, "Create a line or replace its settings");
+    api.route("DELETE /v1/lines/{line}", manage, changes, close_line, "Close a line, and keep its history");
+    api.route("PUT /v1/switches/{name}", manage, changes, put_switch, "Turn a rule on or off for every line");
+    api.route("GET /v1/switches", Access::READ_OR_MANAGE, reads, switches, "List the switches");
 }
 
 type Percents = Vec<Bounded<0, 99>>;

@@ -1,7 +1,10 @@
 //! Finds the endpoints that have deliveries due, and gives each a worker of its own, so that none waits for another.
 
 use std::{
-    sync::{Arc, LazyLock},
+    sync::{
+        Arc, LazyLock,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -10,21 +13,19 @@ use postgres_types::Json;
 use prometheus_client::metrics::{counter::Counter, family::Family};
 use serde::Serialize;
 use tokio::{
-    sync::{Notify, Semaphore},
+    sync::Notify,
     task::JoinSet,
     time::{sleep, timeout},
 };
 
 use super::caller::{Attempt, Caller, Message};
 use crate::{
-    error::{Error, Result},
-    store::{Postgres, Wakeups},
+    error::Result,
+    store::{self, Class, Database, Postgres, Wakeups},
     telemetry::{self, register},
 };
 
 const CALLS_TO_AN_ENDPOINT: usize = 32;
-/// However many endpoints are busy, requests keep most of the pool.
-const CONNECTIONS: usize = 2;
 /// Retries and replays come due without a wake-up.
 const POLL_EVERY: Duration = Duration::from_millis(250);
 const LOOK_GAP: Duration = Duration::from_millis(10);
@@ -36,7 +37,9 @@ static ATTEMPTS: LazyLock<Family<[(&str, &str); 1], Counter>> =
 pub struct Dispatcher {
     postgres: Postgres,
     caller: Caller,
-    connections: Semaphore,
+    /// Calls at once in the process, which the endpoints that have work divide equally.
+    max_calls: usize,
+    busy_endpoints: AtomicUsize,
 }
 
 /// One element of what weir.record_attempts takes.
@@ -51,11 +54,12 @@ struct Outcome {
 }
 
 impl Dispatcher {
-    pub fn new(postgres: &Postgres, caller: Caller) -> Arc<Self> {
+    pub fn new(database: &Database, caller: Caller, max_calls: usize) -> Arc<Self> {
         for outcome in ["succeeded", "failed"] {
             ATTEMPTS.get_or_create_owned(&[("outcome", outcome)]);
         }
-        Arc::new(Self { postgres: postgres.clone(), caller, connections: Semaphore::new(CONNECTIONS) })
+        let postgres = database.class(Class::Upkeep).for_caller(store::Caller::Work("delivering webhooks"));
+        Arc::new(Self { postgres, caller, max_calls, busy_endpoints: 0.into() })
     }
 
     pub async fn run(self: Arc<Self>, wakeups: Arc<Wakeups>) {
@@ -63,11 +67,14 @@ impl Dispatcher {
         loop {
             let due = self.postgres.value::<Vec<i32>>("SELECT weir.due_endpoints()", &[]).await;
             while let Some(ended) = workers.try_join_next_with_id() {
-                let ended = ended.map_or_else(|error| error.id(), |(task, ())| task);
+                // A worker's panic is this task's, so that it is counted and shown.
+                let (ended, ()) = ended.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
                 working.retain(|_, (task, _)| *task != ended);
             }
-            for endpoint in due.inspect_err(|error| telemetry::report("finding deliveries", error)).unwrap_or_default()
-            {
+            let due = due.inspect_err(|error| telemetry::report("finding deliveries", error)).unwrap_or_default();
+            let starting = due.iter().filter(|endpoint| !working.contains_key(*endpoint)).count();
+            self.busy_endpoints.store(working.len() + starting, Relaxed);
+            for endpoint in due {
                 let start = || {
                     let nudge = Arc::new(Notify::new());
                     (workers.spawn(self.clone().work(endpoint, nudge.clone())).id(), nudge)
@@ -84,7 +91,8 @@ impl Dispatcher {
         let (mut calls, mut ended) = (JoinSet::new(), Vec::new());
         loop {
             ended.extend(std::iter::from_fn(|| calls.try_join_next()).flatten());
-            match self.exchange(endpoint, &mut ended, CALLS_TO_AN_ENDPOINT - calls.len()).await {
+            let share = (self.max_calls / self.busy_endpoints.load(Relaxed).max(1)).clamp(1, CALLS_TO_AN_ENDPOINT);
+            match self.exchange(endpoint, &mut ended, share.saturating_sub(calls.len())).await {
                 Ok(claimed) => claimed.into_iter().for_each(|claimed| _ = calls.spawn(self.clone().call(claimed))),
                 Err(error) => {
                     telemetry::report("delivering webhooks", &error);
@@ -92,7 +100,7 @@ impl Dispatcher {
                     continue;
                 }
             }
-            let room = calls.len() < CALLS_TO_AN_ENDPOINT;
+            let room = calls.len() < share;
             tokio::select! {
                 biased;
                 call = calls.join_next() => match call {
@@ -106,7 +114,6 @@ impl Dispatcher {
 
     /// Records outcomes, which are kept if that fails, and claims more deliveries.
     async fn exchange(&self, endpoint: i32, ended: &mut Vec<Outcome>, room: usize) -> Result<Vec<(i64, i32, Message)>> {
-        let _connection = self.connections.acquire().await.map_err(Error::internal)?;
         let exchange = "SELECT * FROM weir.exchange_deliveries($1, $2, $3)";
         let rows = self.postgres.query(exchange, &[&endpoint, &Json(&*ended), &(room as i32)]).await?;
         ended.clear();

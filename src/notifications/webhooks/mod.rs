@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use self::{caller::Caller, dispatch::Dispatcher, guard::Guard};
 use super::TOPIC;
-use crate::{config::ServeConfig, wiring::Wiring};
+use crate::{config::ServeConfig, store::Class, wiring::Wiring};
 
 const GAUGES: &str = "
     SELECT g.name, g.help, jsonb_build_object('webhook', w.name) || g.labels::jsonb AS labels, g.value::float8
@@ -29,8 +29,10 @@ const GAUGES: &str = "
 
 pub fn install(wiring: &mut Wiring, config: &ServeConfig) {
     let (postgres, guard) = (&wiring.stores.postgres, Guard::new(config.webhook_allow.clone()));
-    routes::routes(&mut wiring.api, postgres, &guard);
-    wiring.tasks.spawn(Dispatcher::new(postgres, Caller::new(guard)).run(wiring.listener.subscribe(TOPIC)));
-    wiring.tasks.every_sql(postgres, Duration::from_secs(10), "SELECT weir.prune_endpoints()");
+    routes::routes(&mut wiring.api, &postgres.class(Class::Changes), &postgres.class(Class::Reads), &guard);
+    let dispatcher = Dispatcher::new(postgres, Caller::new(guard), wiring.limits.webhook_calls);
+    let wakeups = wiring.listener.subscribe(TOPIC);
+    wiring.tasks.supervise("delivering webhooks", move || dispatcher.clone().run(wakeups.clone()));
+    wiring.tasks.chore("pruning webhooks", postgres, Duration::from_secs(10), "SELECT weir.prune_endpoints()");
     wiring.gauges.push(GAUGES);
 }

@@ -13,17 +13,17 @@ use crate::{
     value::{Bounded, Name, Time},
 };
 
-pub fn routes(api: &mut Api, postgres: &Postgres, guard: &Guard) {
+pub fn routes(api: &mut Api, changes: &Postgres, reads: &Postgres, guard: &Guard) {
     // A URL is often a credential, so even reading one needs `manage`.
-    let (manage, guarded) = (Access::MANAGE, (postgres.clone(), guard.clone()));
-    api.route("GET /v1/webhooks", manage, postgres, list, "List the webhooks, without their secrets");
+    let (manage, guarded) = (Access::MANAGE, (changes.clone(), guard.clone()));
+    api.route("GET /v1/webhooks", manage, reads, list, "List the webhooks, without their secrets");
     api.route("PUT /v1/webhooks/{name}", manage, &guarded, put, "Create, replace or enable a webhook");
-    api.route("GET /v1/webhooks/{name}", manage, postgres, get, "Read a webhook");
-    api.route("DELETE /v1/webhooks/{name}", manage, postgres, delete, "Delete a webhook and its deliveries");
-    api.route("POST /v1/webhooks/{name}/rotate", manage, postgres, rotate, "Give a webhook a new secret");
-    api.route("POST /v1/webhooks/{name}/replay", manage, postgres, replay, "Send dead deliveries again");
+    api.route("GET /v1/webhooks/{name}", manage, reads, get, "Read a webhook");
+    api.route("DELETE /v1/webhooks/{name}", manage, changes, delete, "Delete a webhook and its deliveries");
+    api.route("POST /v1/webhooks/{name}/rotate", manage, changes, rotate, "Give a webhook a new secret");
+    api.route("POST /v1/webhooks/{name}/replay", manage, changes, replay, "Send dead deliveries again");
     let summary = "List a webhook's deliveries and their attempts, newest first";
-    api.route("GET /v1/webhooks/{name}/deliveries", Access::READ_OR_MANAGE, postgres, deliveries, summary);
+    api.route("GET /v1/webhooks/{name}/deliveries", Access::READ_OR_MANAGE, reads, deliveries, summary);
 }
 
 #[derive(Deserialize, JsonSchema)]

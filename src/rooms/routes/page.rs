@@ -3,10 +3,12 @@
 use std::{sync::Arc, time::Duration};
 
 use askama::Template;
+use foldhash::{HashMap, HashSet};
 use poem::{
     Response, ResponseBuilder,
     http::{StatusCode, header},
 };
+use postgres_types::Json;
 use serde::Deserialize;
 use tokio::time::timeout;
 
@@ -25,6 +27,7 @@ use crate::{
         status::{Reason, Stage, Standing},
         ticket::Ticket,
     },
+    store::{Caller, Postgres},
     telemetry,
     text::encoded,
     value::{Name, Time, random_hex},
@@ -39,25 +42,29 @@ const VISITOR: &str = "visitor-";
 #[derive(Clone)]
 struct Host {
     rooms: Rooms,
-    /// A crowd that lands at once shares one read of the room, with Postgres's time.
-    settings: Batcher<Name, (), Arc<(Room, Time)>>,
+    /// Visitors who land at once share one read of their rooms, whatever names they ask for. With each room comes
+    /// Postgres's time.
+    settings: Batcher<(), Name, Option<Arc<(Room, Time)>>>,
     joins: Arc<AddressLimit>,
 }
 
-pub fn routes(api: &mut Api, rooms: &Rooms, joins_per_minute: u32) {
-    let postgres = rooms.0.stores.postgres.clone();
-    let settings = Batcher::new(MAX_BATCH_VISITS, move |room: Name, visits: Vec<()>| {
-        let postgres = postgres.clone();
-        async move {
-            let row = postgres.row("SELECT weir.describe_room($1), weir.now()", &[&room]).await?;
-            let found = Arc::new((row.try_get::<_, postgres_types::Json<_>>(0)?.0, row.try_get(1)?));
-            Ok(vec![found; visits.len()])
-        }
-    });
+pub fn routes(api: &mut Api, rooms: &Rooms, postgres: &Postgres, joins_per_minute: u32) {
+    let postgres = postgres.for_caller(Caller::keyless("the waiting page"));
+    let settings = Batcher::new(MAX_BATCH_VISITS, move |(), names| public_rooms(postgres.clone(), names));
     let joins = Arc::new(AddressLimit::new(joins_per_minute, joins_per_minute));
     let host = Host { rooms: rooms.clone(), settings, joins };
     api.route("GET /wait/{room}", Access::Open, &host, show, "Show a public room's waiting page");
     api.route("POST /wait/{room}", Access::Open, &host, submit, "Join or leave from the waiting page's form");
+}
+
+async fn public_rooms(postgres: Postgres, names: Vec<Name>) -> Result<Vec<Option<Arc<(Room, Time)>>>> {
+    let distinct = Vec::from_iter(names.iter().collect::<HashSet<_>>());
+    let rows = postgres.query("SELECT name, room, weir.now() FROM weir.public_rooms($1)", &[&distinct]).await?;
+    let mut found = HashMap::<&str, _>::default();
+    for row in &rows {
+        found.insert(row.try_get(0)?, Arc::new((row.try_get::<_, Json<_>>(1)?.0, row.try_get(2)?)));
+    }
+    Ok(names.iter().map(|name| found.get(&**name).cloned()).collect())
 }
 
 #[derive(Deserialize)]
@@ -137,8 +144,8 @@ impl Host {
     }
 
     async fn public_room(&self, name: &Name) -> Result<Arc<(Room, Time)>> {
-        let found = self.settings.submit_one(name, ()).await?;
-        found.0.public.then_some(found).ok_or_else(|| Error::new(404, "unknown_room", "the room is not public"))
+        let found = self.settings.submit_one(&(), name.clone()).await?;
+        found.ok_or_else(|| Error::new(404, "unknown_room", "there is no public room of this name"))
     }
 
     /// Polls the ticket in the cookie, if it is one of this room's.
@@ -160,7 +167,7 @@ fn redirect(location: &str) -> ResponseBuilder {
 
 /// A visitor gets a page, not a problem. One that tries again by itself keeps the visitor's place through an outage.
 fn refusal(error: &Error) -> Result<Response> {
-    if error.status() >= 500 {
+    if error.is_weirs_fault() {
         telemetry::report("serving the waiting page", error);
     }
     Ok(refusing(render(&wording::refused(error))?, error))

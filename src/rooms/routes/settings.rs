@@ -14,11 +14,11 @@ use crate::{
     value::{Name, Time},
 };
 
-pub fn routes(api: &mut Api, postgres: &Postgres) {
-    api.route("GET /v1/rooms/{room}", Access::READ_OR_MANAGE, postgres, get, "Read a room's settings and live counts");
-    api.route("PUT /v1/rooms/{room}", Access::MANAGE, postgres, put, "Create a room, or replace its settings");
-    api.route("PATCH /v1/rooms/{room}", Access::MANAGE, postgres, patch, "Change the named settings of a room");
-    api.route("DELETE /v1/rooms/{room}/members/{member}", Access::MANAGE, postgres, revoke, "Revoke a member's ticket");
+pub fn routes(api: &mut Api, changes: &Postgres, reads: &Postgres) {
+    api.route("GET /v1/rooms/{room}", Access::READ_OR_MANAGE, reads, get, "Read a room's settings and live counts");
+    api.route("PUT /v1/rooms/{room}", Access::MANAGE, changes, put, "Create a room, or replace its settings");
+    api.route("PATCH /v1/rooms/{room}", Access::MANAGE, changes, patch, "Change the named settings of a room");
+    api.route("DELETE /v1/rooms/{room}/members/{member}", Access::MANAGE, changes, revoke, "Revoke a member's ticket");
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -62,7 +62,7 @@ pub struct Room {
     absent_seconds: i64,
     grace_seconds: i64,
     max_waiting: i64,
-    pub public: bool,
+    public: bool,
     pub target_url: Option<String>,
     pub waiting: i64,
     active: i64,
