@@ -15,7 +15,7 @@ use crate::{bench::Bench, bystanders::Bystanders, overload::CAP};
 const CONNECTIONS: u32 = 50_000;
 
 pub async fn run(bench: &Bench) {
-    let mut process = bench.serve_limited(CAP).await;
+    let mut process = bench.serve_limited(CAP, &[]).await;
     let bystanders = Bystanders::new(bench, &process).await;
     let head = |bytes| format!("GET /healthz HTTP/1.1\r\nHost: bench\r\nX-Padding: {}", "x".repeat(bytes));
     let stalled = format!("POST /wait/r HTTP/1.1\r\nHost: bench\r\nContent-Length: 4000\r\n\r\n{}", "x".repeat(3999));

@@ -9,6 +9,7 @@ use crate::{
     bench::Bench,
     bystanders::Bystanders,
     metering::{LINES, create_lines, warm},
+    overload::CAP,
     support::Process,
 };
 
@@ -55,7 +56,7 @@ pub async fn run(bench: &Bench) {
     bench.sql(FILL).await;
     bench.sql("VACUUM ANALYZE").await;
     bench.sql("CHECKPOINT").await;
-    let process = &bench.serve_with(&[("WEIR_TRUSTED_PROXIES", "127.0.0.1")]).await;
+    let process = &bench.serve_limited(CAP, &[("WEIR_TRUSTED_PROXIES", "127.0.0.1")]).await;
     warm(process, LINES, "warm").await;
 
     // The bystanders use the root key too, except where the flood is of their own routes.
@@ -95,9 +96,18 @@ pub async fn run(bench: &Bench) {
             posts("POST /v1/boards/b%d/events", r#"[{"id":"e","item":"i","metric":"view"}]"#),
         ),
     ] {
-        bystanders.during(bench, what, flood.run(bench, process)).await;
+        let flooding = async {
+            let note = flood.run(bench, process).await;
+            // Loading the days that were read is part of the flood.
+            bench.until("NOT EXISTS (SELECT FROM weir.ranking_days WHERE redis = 'loading')").await;
+            note
+        };
+        bystanders.during(bench, what, flooding).await;
     }
-    bench.until("NOT EXISTS (SELECT FROM weir.ranking_days WHERE redis = 'loading')").await;
+    // An audit reads every day that is in Redis, and one is enough.
+    bench
+        .sql("UPDATE weir.board_days SET wanted_at = now() - interval '2 h' WHERE wanted_at IS NOT NULL AND id > 1")
+        .await;
     bystanders.during(bench, "audits", audits(bench)).await;
     bench.memory(process);
 }

@@ -11,7 +11,7 @@ pub const CAP: &str = "-d 500000";
 
 pub async fn run(bench: &Bench) {
     create_lines(bench, LINES).await;
-    let (process, lines) = (bench.serve_limited(CAP).await, LINES.to_string());
+    let (process, lines) = (bench.serve_limited(CAP, &[]).await, LINES.to_string());
     bench.outbox_drained().await;
     warm(&process, LINES, "warm").await;
     for shape in [BATCH, Shape { connections: 40, requests_a_call: 100 }] {

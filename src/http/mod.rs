@@ -12,6 +12,7 @@ pub mod headers;
 mod keys;
 mod observe;
 mod openapi;
+mod pace;
 mod paths;
 mod reference;
 mod seats;

@@ -12,14 +12,13 @@ use poem::{
 };
 use tokio::{
     net::{TcpListener, TcpSocket, lookup_host},
-    sync::Semaphore,
-    task::yield_now,
     time::{sleep, timeout},
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
     Api,
+    pace::Pace,
     paths::Tree,
     seats::{Seat, Seats},
     watched::Watched,
@@ -29,9 +28,6 @@ use crate::store::Caller;
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
 const BACKLOG_CONNECTIONS: u32 = 4096;
 const MAX_HEAD_BYTES: usize = 64 << 10;
-/// Keyless answers that go out in one round of the scheduler, and as many refusals. The rest wait, and so do their
-/// callers' next requests. Otherwise thousands of connections would be served between any two steps of a turn.
-const ANSWERS_A_ROUND: usize = 64;
 
 /// Binds `host`, or with none every interface: IPv6 and IPv4, or on a machine without IPv6 only IPv4.
 pub async fn bind(host: Option<&str>, port: u16) -> anyhow::Result<TcpListener> {
@@ -57,8 +53,8 @@ struct Server {
     routes: Tree,
     address: SocketAddr,
     stopping: CancellationToken,
-    keyless_round: Semaphore,
-    refusal_round: Semaphore,
+    keyless_answers: Pace,
+    refusals: Pace,
 }
 
 /// Serves up to `connections` at once until `stop` is ready, and then finishes the requests in progress. WebSockets
@@ -73,8 +69,8 @@ pub async fn serve(
         routes: api.into_routes(),
         address: listener.local_addr()?,
         stopping: CancellationToken::new(),
-        keyless_round: Semaphore::new(ANSWERS_A_ROUND),
-        refusal_round: Semaphore::new(ANSWERS_A_ROUND),
+        keyless_answers: Pace::new(),
+        refusals: Pace::new(),
     });
     let (seats, serving, open) = (Seats::new(connections), TaskTracker::new(), TaskTracker::new());
     let accept = async {
@@ -131,10 +127,10 @@ impl Server {
         let answering = self.routes.answer(Box::new(request.into()));
         let (mut response, caller) = Caller::Keyless(0).scope(async { (answering.await, Caller::current()) }).await;
 
-        let is_refusal = response.status().as_u16() >= 400;
-        if is_refusal || caller.is_keyless() {
-            let _place = if is_refusal { &self.refusal_round } else { &self.keyless_round }.acquire().await;
-            yield_now().await;
+        if response.status().as_u16() >= 400 {
+            self.refusals.wait().await;
+        } else if caller.is_keyless() {
+            self.keyless_answers.wait().await;
         }
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             seat.leave();

@@ -36,7 +36,7 @@ fn unfinished_head(bytes: usize) -> Vec<u8> {
 #[tokio::test]
 async fn huge_unfinished_heads_leave_a_process_with_512_mb_serving() {
     let stack = Stack::start().await;
-    let mut weir = stack.serve_limited("-d 500000").await;
+    let mut weir = stack.serve_limited("-d 500000", &[]).await;
     let bystander = Bystander::new(&stack, &weir).await;
     let mut too_large = crowd(&weir, 1500, &unfinished_head(380_000)).await;
     let _within_the_limit = crowd(&weir, 600, &unfinished_head(60_000)).await;
@@ -90,7 +90,7 @@ async fn idle_connections_displace_only_each_other() {
 #[tokio::test]
 async fn sockets_cannot_take_the_descriptors_that_the_stores_need() {
     let stack = Stack::start().await;
-    let weir = stack.serve_limited("-n 256").await;
+    let weir = stack.serve_limited("-n 256", &[]).await;
     let bystander = Bystander::new(&stack, &weir).await;
     let mut idle = crowd(&weir, 1000, b"").await;
 

@@ -108,10 +108,11 @@ impl Stack {
     }
 
     /// Serves under a shell's `ulimit`, such as `-n 256`.
-    pub async fn serve_limited(&self, limit: &str) -> Process {
+    pub async fn serve_limited(&self, limit: &str, env: &[(&str, &str)]) -> Process {
         let (weir, mut limited) = (self.weir(), Command::new("/bin/sh"));
         limited.args(["-c", &format!("ulimit {limit} && exec \"$@\""), "sh"]).arg(weir.get_program());
         limited.env_clear().envs(weir.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        limited.envs(env.iter().copied());
         self.serve_by(limited).await
     }
 
