@@ -88,7 +88,7 @@ impl ServeConfig {
         if root_key.as_ref().is_some_and(|key| key.chars().count() < 24) {
             bail!("WEIR_ROOT_KEY must be at least 24 characters; `openssl rand -hex 24` makes one");
         }
-        let max_connections = parsed("WEIR_MAX_CONNECTIONS")?.unwrap_or(10_000);
+        let max_connections = parsed("WEIR_MAX_CONNECTIONS")?.unwrap_or(8000);
         ensure!((20..=10_000_000).contains(&max_connections), "WEIR_MAX_CONNECTIONS must be from 20 to 10000000");
         Ok(Self {
             max_connections,

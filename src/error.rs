@@ -123,8 +123,8 @@ impl Error {
             (_, "57014") => Self::timeout().because(cause),
             ("40", _) => Self::unavailable(code::DEADLOCK, "two transactions collided").because(cause),
             (_, "22021" | "22P05") => Self::invalid("no field or parameter may contain the NUL character, \\u0000"),
-            // A sequence that has run out is no fault of the request's.
-            (_, "2200H") => Self::internal(cause),
+            // Sequences and the server's own counters run out by no fault of the request's.
+            (_, "2200H" | "54000") => Self::internal(cause),
             ("22" | "54", _) => Self::invalid(message.to_owned()),
             ("08" | "25" | "28" | "3D" | "53" | "57" | "58", _) => Self::postgres_unavailable(cause),
             _ => Self::internal(cause),

@@ -11,6 +11,11 @@ CREATE INDEX rooms_due ON weir.rooms (queued, due_at);
 CREATE INDEX rooms_by_crowd ON weir.rooms (crowd);
 CREATE INDEX rooms_shortest_limit ON weir.rooms ((id % 8), least(absent_seconds, claim_seconds));
 
+-- A member's ticket is looked up by room + 0, which no other index serves. With that in this one, the look-up no longer
+-- steps over the member's tickets in other rooms.
+DROP INDEX weir.room_tickets_live;
+CREATE UNIQUE INDEX room_tickets_live ON weir.room_tickets (member, (room + 0)) WHERE ended_at IS NULL;
+
 CREATE INDEX room_blocks_empty ON weir.room_blocks (changed_at) WHERE bit_count(bits) = 0;
 
 -- From here on, token names the room's set of heartbeats in Redis, and is 0 while it has none. redis_run, idle, due_at,

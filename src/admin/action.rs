@@ -15,7 +15,7 @@ use super::{
 use crate::{
     error::{Error, Result},
     http::refusing,
-    store::Class,
+    store::{Caller, Class},
     telemetry,
 };
 
@@ -78,7 +78,12 @@ impl Action {
             "WITH arguments AS (SELECT $1::jsonb), done AS MATERIALIZED (SELECT {call} AS result)
              SELECT weir.log_action($2, $3, $4, $5, true, {report}) FROM done"
         );
-        let acting = if long.is_some() { visit.postgres(Class::Slow) } else { postgres.within(QUICK) };
+        let caller = Caller::key(&visit.pass.digest);
+        let acting = if long.is_some() {
+            visit.postgres(Class::Slow).for_caller(caller.among("publishing"))
+        } else {
+            postgres.within(QUICK)
+        };
         let done = acting.value(&statement, &[arguments, &visit.key, &visit.address, &name, summary]).await;
 
         if let Err(error) = &done {

@@ -25,4 +25,5 @@ pub use answer::{Answer, Page, Raw, Tagged, problem_response, refusing};
 pub use api::{Access, Api, Operation};
 pub use call::{Batch, Body, Call, Form, Json, NoQuery, PageQuery, cursor, cursor_pair};
 pub use keys::{Key, Keys, Scope, digest_of};
+pub use seats::take_head_refusal;
 pub use server::{bind, serve};

@@ -1,6 +1,6 @@
 //! The budget for connections. Each has a seat: among the keyed, among the keyless, or as a newcomer.
 //!
-//! A connection is a newcomer until it has sent a request. Keyed and keyless connections each have a share that the
+//! A connection is a newcomer until it has sent a request and found a place in a share. Keyed and keyless connections each have a share that the
 //! others can't take, and newcomers have the rest. When there is no seat left, the oldest newcomer is sent away. So
 //! connections that idle or dribble displace only each other, and a caller who sends its request at once gets in.
 
@@ -33,6 +33,13 @@ static REFUSED: LazyLock<Counter> = LazyLock::new(|| {
         Counter::default(),
     )
 });
+
+static HEAD_REFUSED: AtomicBool = AtomicBool::new(false);
+
+/// Whether a request has been refused for its large head since the last call. Nobody knows what it was for.
+pub fn take_head_refusal() -> bool {
+    HEAD_REFUSED.swap(false, Relaxed)
+}
 
 pub struct Seats {
     all: Arc<Semaphore>,
@@ -107,6 +114,7 @@ impl Seat {
             let heads = if held.is_keyed() { &self.seats.keyed_heads } else { &self.seats.other_heads };
             let Ok(room) = heads.clone().try_acquire_many_owned(SMALL_HEAD_BYTES as u32) else {
                 REFUSED.inc();
+                HEAD_REFUSED.store(true, Relaxed);
                 self.sent_away.cancel();
                 return false;
             };
@@ -119,6 +127,10 @@ impl Seat {
     pub fn begin_request(&self) {
         self.awaits_head.store(false, Relaxed);
         self.settle(&mut self.held.lock(), false);
+    }
+
+    pub fn show_key(&self) {
+        self.settle(&mut self.held.lock(), true);
     }
 
     /// Returns whether the connection may stay open for another request.

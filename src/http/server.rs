@@ -1,8 +1,9 @@
 //! The listening socket, and each connection's life. hyper is driven from here, since poem's server has no limits to set.
 
-use std::{convert::Infallible, io, net::SocketAddr, pin::pin, sync::Arc, time::Duration};
+use std::{convert::Infallible, io, net::SocketAddr, pin::pin, sync::Arc, task::Poll, time::Duration};
 
 use anyhow::Context;
+use futures_util::poll;
 use http_body_util::combinators::BoxBody;
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
@@ -54,7 +55,8 @@ struct Server {
     address: SocketAddr,
     stopping: CancellationToken,
     keyless_answers: Pace,
-    refusals: Pace,
+    keyless_refusals: Pace,
+    keyed_refusals: Pace,
 }
 
 /// Serves up to `connections` at once until `stop` is ready, and then finishes the requests in progress. WebSockets
@@ -70,7 +72,8 @@ pub async fn serve(
         address: listener.local_addr()?,
         stopping: CancellationToken::new(),
         keyless_answers: Pace::new(),
-        refusals: Pace::new(),
+        keyless_refusals: Pace::new(),
+        keyed_refusals: Pace::new(),
     });
     let (seats, serving, open) = (Seats::new(connections), TaskTracker::new(), TaskTracker::new());
     let accept = async {
@@ -124,13 +127,27 @@ impl Server {
     ) -> Result<hyper::Response<BoxBody<bytes::Bytes, io::Error>>, Infallible> {
         seat.begin_request();
         let request = (request, LocalAddr(self.address.into()), RemoteAddr(peer.into()), Scheme::HTTP);
-        let answering = self.routes.answer(Box::new(request.into()));
-        let (mut response, caller) = Caller::Keyless(0).scope(async { (answering.await, Caller::current()) }).await;
+        let mut answering = self.routes.answer(Box::new(request.into()));
+        let answering = async {
+            // A known key is checked before the request first waits, and from then on a crowd can't displace it.
+            let response = match poll!(&mut answering) {
+                Poll::Ready(response) => response,
+                Poll::Pending => {
+                    if !Caller::current().is_keyless() {
+                        seat.show_key();
+                    }
+                    answering.await
+                }
+            };
+            (response, Caller::current())
+        };
+        let (mut response, caller) = Caller::Keyless(0).scope(answering).await;
 
-        if response.status().as_u16() >= 400 {
-            self.refusals.wait().await;
-        } else if caller.is_keyless() {
-            self.keyless_answers.wait().await;
+        match (caller.is_keyless(), response.status().as_u16() >= 400) {
+            (true, true) => self.keyless_refusals.wait().await,
+            (true, false) => self.keyless_answers.wait().await,
+            (false, true) => self.keyed_refusals.wait().await,
+            (false, false) => {}
         }
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             seat.leave();

@@ -3,10 +3,11 @@
 use std::{io, sync::Arc};
 
 use bytes::Bytes;
+use foldhash::HashMap;
 use http_body_util::{BodyExt, combinators::BoxBody};
 use hyper::body::Body;
+use parking_lot::Mutex;
 use poem::Response;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::{
     error::{Error, Result},
@@ -15,18 +16,35 @@ use crate::{
 
 /// An answer up to this size is bounded by its connection alone, so that large ones can't shut it out.
 const SMALL_BYTES: u64 = 16 << 10;
-const KEYED_BYTES: usize = 64 << 20;
-const KEYLESS_BYTES: usize = 32 << 20;
 
 pub struct Unsent {
-    keyed: Arc<Semaphore>,
-    keyless: Arc<Semaphore>,
+    keyed: Arc<Share>,
+    keyless: Arc<Share>,
+}
+
+struct Share {
+    max_bytes: u64,
+    max_bytes_of_one: u64,
+    held: Mutex<Held>,
+}
+
+#[derive(Default)]
+struct Held {
+    bytes: u64,
+    by_caller: HashMap<Caller, u64>,
+}
+
+/// Room for one answer, until it is dropped.
+struct Room {
+    share: Arc<Share>,
+    caller: Caller,
+    bytes: u64,
 }
 
 /// An answer's bytes, which keep their room until the last has been written.
 struct Counted {
     bytes: Bytes,
-    _room: OwnedSemaphorePermit,
+    _room: Room,
 }
 
 impl AsRef<[u8]> for Counted {
@@ -37,7 +55,9 @@ impl AsRef<[u8]> for Counted {
 
 impl Unsent {
     pub fn new() -> Self {
-        Self { keyed: Semaphore::new(KEYED_BYTES).into(), keyless: Semaphore::new(KEYLESS_BYTES).into() }
+        let share =
+            |max_bytes, max_bytes_of_one| Arc::new(Share { max_bytes, max_bytes_of_one, held: Mutex::default() });
+        Self { keyed: share(64 << 20, 24 << 20), keyless: share(32 << 20, 4 << 20) }
     }
 
     /// Takes room for an answer, or fails with `overloaded`. One that is streamed is made only as fast as it is read.
@@ -47,10 +67,34 @@ impl Unsent {
             response.set_body(body);
             return Ok(());
         };
-        let share = if Caller::current().is_keyless() { &self.keyless } else { &self.keyed };
-        let room = share.clone().try_acquire_many_owned(length.min(KEYLESS_BYTES as u64) as u32);
-        let (_room, body) = (room.map_err(|_| Error::overloaded())?, body.collect().await.map_err(Error::internal)?);
-        response.set_body(Bytes::from_owner(Counted { bytes: body.to_bytes(), _room }));
+        let caller = Caller::current();
+        let _room = if caller.is_keyless() { &self.keyless } else { &self.keyed }.take(caller, length)?;
+        let bytes = body.collect().await.map_err(Error::internal)?.to_bytes();
+        response.set_body(Bytes::from_owner(Counted { bytes, _room }));
         Ok(())
+    }
+}
+
+impl Share {
+    /// The answer that fills a limit may pass it, so none is too large ever to be sent.
+    fn take(self: &Arc<Self>, caller: Caller, bytes: u64) -> Result<Room> {
+        let mut held = self.held.lock();
+        if held.bytes >= self.max_bytes || held.by_caller.get(&caller) >= Some(&self.max_bytes_of_one) {
+            return Err(Error::overloaded());
+        }
+        held.bytes += bytes;
+        *held.by_caller.entry(caller).or_default() += bytes;
+        Ok(Room { share: self.clone(), caller, bytes })
+    }
+}
+
+impl Drop for Room {
+    fn drop(&mut self) {
+        let mut held = self.share.held.lock();
+        held.bytes -= self.bytes;
+        match held.by_caller.get_mut(&self.caller) {
+            Some(bytes) if *bytes > self.bytes => *bytes -= self.bytes,
+            _ => _ = held.by_caller.remove(&self.caller),
+        }
     }
 }

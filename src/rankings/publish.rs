@@ -10,8 +10,8 @@ use tokio::{
 };
 
 use crate::{
-    error::{Error, Result},
-    store::{Class, Connection, Database, Params, Postgres},
+    error::{Error, Result, code},
+    store::{Caller, Class, Connection, Database, Params, Postgres},
     tasks::Tasks,
     telemetry,
     value::Name,
@@ -42,12 +42,18 @@ pub struct Publisher {
     runs: Postgres,
     /// For the record of a failure, which must not wait behind runs.
     records: Postgres,
+    reads: Postgres,
     tasks: Tasks,
 }
 
 impl Publisher {
     pub fn new(database: &Database, tasks: &Tasks) -> Self {
-        Self { runs: database.class(Class::Slow), records: database.class(Class::Upkeep), tasks: tasks.clone() }
+        Self {
+            runs: database.class(Class::Slow),
+            records: database.class(Class::Upkeep),
+            reads: database.class(Class::Reads),
+            tasks: tasks.clone(),
+        }
     }
 
     /// Periods that are quick to rank are published apart from the others, so that they never wait for a large board.
@@ -63,7 +69,14 @@ impl Publisher {
             Published { period: run.period.to_string(), status: "running".into(), version: None, total: None };
         let deadline = Instant::now() + CALLER_WAIT;
         // A caller that is refused a connection has begun no run, and must not be told that one goes on.
-        let (transaction, (reply, answer)) = (self.runs.transaction().await?, oneshot::channel());
+        let transaction = match self.begin().await {
+            Err(error) if error.is(code::OVERLOADED) => {
+                let refuse = "SELECT weir.require_not_publishing($1, $2)";
+                return self.reads.execute(refuse, &[&run.board, &run.period]).await.and(Err(error));
+            }
+            begun => begun?,
+        };
+        let (reply, answer) = oneshot::channel();
         self.tasks.clone().detach(async move { _ = reply.send(self.run(transaction, &run).await) });
         match timeout_at(deadline, answer).await {
             Ok(answer) => answer
@@ -73,10 +86,15 @@ impl Publisher {
         }
     }
 
+    /// Runs may take minutes, so keys and the schedule take turns in one share, which leaves room for other slow work.
+    async fn begin(&self) -> Result<Connection> {
+        self.runs.for_caller(Caller::current().among("publishing")).transaction().await
+    }
+
     async fn publish_large(self) -> Result<bool> {
         for row in self.records.query("SELECT board, period FROM weir.due_periods(false, 100, 200)", &[]).await? {
             let run = Run { board: row.try_get(0)?, period: row.try_get(1)?, force: false, scheduled: true };
-            match self.run(self.runs.transaction().await?, &run).await {
+            match self.run(self.begin().await?, &run).await {
                 Err(error) if !error.is("publish_running") => telemetry::report("publishing", &error),
                 _ => {}
             }

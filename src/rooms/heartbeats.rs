@@ -13,6 +13,7 @@ use tokio::time::{Instant, timeout};
 use super::ticket::RoomId;
 use crate::{
     error::{Error, Result},
+    http,
     store::{Caller, Class, Database, Postgres, Redis, Script, Stores},
     telemetry,
 };
@@ -114,12 +115,18 @@ impl Heartbeats {
     /// Redis for those that can.
     pub async fn own_up(self) -> Result<bool> {
         let rooms = Vec::from_iter(mem::take(&mut *self.0.turned_away.lock()));
-        if rooms.is_empty() {
+        // A visitor with many cookies may be refused before its room is known.
+        let anywhere = http::take_head_refusal();
+        let shards = Vec::from_iter(
+            (0..SHARDS as i32).filter(|&shard| anywhere || rooms.iter().any(|&room| shard_of(room) == shard)),
+        );
+        if shards.is_empty() {
             return Ok(false);
         }
-        let shards = Vec::from_iter(rooms.iter().copied().map(shard_of).collect::<HashSet<_>>());
         let (postpone, ids) = match rooms.len() {
-            ..=MAX_ROOMS_OWNED_UP => ("SELECT weir.postpone_sweep(unnest($1::integer[]), 'polls_refused')", &rooms),
+            ..=MAX_ROOMS_OWNED_UP if !anywhere => {
+                ("SELECT weir.postpone_sweep(unnest($1::integer[]), 'polls_refused')", &rooms)
+            }
             _ => ("SELECT weir.postpone_shard(unnest($1::integer[]), 'polls_refused')", &shards),
         };
         let told = self.0.postgres.execute(postpone, &[ids]).await;

@@ -19,6 +19,8 @@ use crate::error::{Error, Result};
 
 /// A caller that somebody is waiting for is refused at once while its oldest request has waited this long.
 const MAX_BACKLOG: Duration = Duration::from_secs(1);
+/// And so is one with so many waiting, or whose party has twice as many. Each takes memory, even after its caller has gone.
+const MAX_WAITING: usize = 1000;
 const MAX_WAIT: Duration = Duration::from_secs(3);
 const MAX_PATIENT_WAIT: Duration = Duration::from_secs(60);
 
@@ -47,7 +49,7 @@ impl Class {
             Self::Answers => ((connections + 1) / 4, connections),
             Self::Upkeep => (connections / 6, connections / 2),
             Self::Changes | Self::Reads => (connections / 12, connections / 3),
-            Self::Slow => (connections / 12, connections / 6),
+            Self::Slow => (connections / 12, connections / 4),
         };
         // With fewer connections than classes, the last three have only the common ones.
         let least = usize::from(connections >= Self::ALL.len() || matches!(self, Self::Answers | Self::Upkeep));
@@ -82,6 +84,8 @@ struct Account {
 struct Queue {
     party: Caller,
     turns: VecDeque<Caller>,
+    /// Includes those that have given up, until they are passed over.
+    length: usize,
     waiters: HashMap<Caller, VecDeque<Waiter>>,
 }
 
@@ -124,12 +128,11 @@ impl Budget {
                 state.accounts[class as usize].hold(party);
                 return Ok(Permit { budget: self.clone(), class, party });
             }
-            let waiters = state.accounts[class as usize].waiters_of(caller);
-            while waiters.pop_front_if(|oldest| oldest.grant.is_closed()).is_some() {}
-            if !patient && waiters.front().is_some_and(|oldest| oldest.since.elapsed() > MAX_BACKLOG) {
+            let queue = state.accounts[class as usize].queue_of(party);
+            if !patient && queue.is_full_for(caller) {
                 return Err(Error::overloaded());
             }
-            waiters.push_back(Waiter { since: Instant::now(), grant });
+            queue.push(caller, Waiter { since: Instant::now(), grant });
         }
         let waited = timeout(if patient { MAX_PATIENT_WAIT } else { MAX_WAIT }, granted).await;
         waited.ok().and_then(Result::ok).ok_or_else(Error::overloaded)
@@ -184,27 +187,40 @@ impl Account {
         }
     }
 
-    fn waiters_of(&mut self, caller: Caller) -> &mut VecDeque<Waiter> {
-        let party = caller.party();
+    fn queue_of(&mut self, party: Caller) -> &mut Queue {
         let place = self.queues.iter().position(|queue| queue.party == party).unwrap_or_else(|| {
-            self.queues.push_back(Queue { party, turns: VecDeque::new(), waiters: HashMap::default() });
+            self.queues.push_back(Queue { party, turns: VecDeque::new(), length: 0, waiters: HashMap::default() });
             self.queues.len() - 1
         });
-        let Queue { turns, waiters, .. } = &mut self.queues[place];
-        waiters.entry(caller).or_insert_with(|| {
-            turns.push_back(caller);
-            VecDeque::new()
-        })
+        &mut self.queues[place]
     }
 }
 
 impl Queue {
+    fn is_full_for(&mut self, caller: Caller) -> bool {
+        let Some(waiters) = self.waiters.get_mut(&caller) else { return self.length >= 2 * MAX_WAITING };
+        while waiters.pop_front_if(|oldest| oldest.grant.is_closed()).is_some() {
+            self.length -= 1;
+        }
+        let is_behind = |oldest: &Waiter| oldest.since.elapsed() > MAX_BACKLOG;
+        waiters.len() >= MAX_WAITING || self.length >= 2 * MAX_WAITING || waiters.front().is_some_and(is_behind)
+    }
+
+    fn push(&mut self, caller: Caller, waiter: Waiter) {
+        if !self.waiters.contains_key(&caller) {
+            self.turns.push_back(caller);
+        }
+        self.waiters.entry(caller).or_default().push_back(waiter);
+        self.length += 1;
+    }
+
     /// The oldest request of the caller whose turn it is. Requests that have given up are passed over.
     fn next(&mut self) -> Option<Waiter> {
         loop {
             let caller = self.turns.pop_front()?;
             let waiters = self.waiters.get_mut(&caller)?;
-            let waiter = std::iter::from_fn(|| waiters.pop_front()).find(|waiter| !waiter.grant.is_closed());
+            let mut taken = std::iter::from_fn(|| waiters.pop_front()).inspect(|_| self.length -= 1);
+            let waiter = taken.find(|waiter| !waiter.grant.is_closed());
             if waiters.is_empty() {
                 self.waiters.remove(&caller);
             } else {

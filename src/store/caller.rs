@@ -10,7 +10,11 @@ pub enum Caller {
     Key(u64),
     /// An address, a token or a room's visitors, by a hash.
     Keyless(u64),
+    /// One of those who take turns within the share of some [`Self::Work`], by a hash.
+    Among(&'static str, u64),
 }
+
+static HASHER: LazyLock<foldhash::fast::RandomState> = LazyLock::new(Default::default);
 
 tokio::task_local! {
     static CURRENT: Cell<Caller>;
@@ -22,8 +26,12 @@ impl Caller {
     }
 
     pub fn keyless(identity: impl std::hash::Hash) -> Self {
-        static HASHER: LazyLock<foldhash::fast::RandomState> = LazyLock::new(Default::default);
         Self::Keyless(HASHER.hash_one(identity))
+    }
+
+    /// This caller, drawing on the share of some work and not on its own.
+    pub fn among(self, work: &'static str) -> Self {
+        Self::Among(work, HASHER.hash_one(self))
     }
 
     /// The caller of the request or the task that is running.
@@ -43,7 +51,11 @@ impl Caller {
 
     /// Who holds a share. Anybody can be many keyless callers, so they hold one between them.
     pub fn party(self) -> Self {
-        if self.is_keyless() { Self::Keyless(0) } else { self }
+        match self {
+            Self::Keyless(_) => Self::Keyless(0),
+            Self::Among(work, _) => Self::Work(work),
+            own => own,
+        }
     }
 
     pub fn is_keyless(self) -> bool {

@@ -3,9 +3,11 @@
 //! Functions and views are edited in place, so `sql/revision` numbers their versions. A binary never replaces those
 //! of a later revision, which lets an older release run its own `migrate` after a rollback.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use include_dir::{Dir, DirEntry, File, include_dir};
-use refinery::{Migration, Runner};
+use refinery::{Migration, Report, Runner};
 use sha2::{Digest, Sha256};
 use tokio_postgres::{Client, error::SqlState};
 
@@ -33,8 +35,7 @@ pub async fn run(postgres: &Database) -> Result<Vec<String>> {
 
     let mut runner = Runner::new(&migrations()?).set_abort_missing(false);
     runner.set_migration_table_name("weir.migrations");
-    let report = runner.run_async(&mut client).await.context("a migration failed; `weir doctor` may say why")?;
-    let mut done: Vec<_> = report.applied_migrations().iter().map(|migration| format!("applied {migration}")).collect();
+    let mut done = apply(&runner, &mut client).await?;
 
     if routines_are_behind(&client).await? {
         install_routines(&mut client).await?;
@@ -44,6 +45,30 @@ pub async fn run(postgres: &Database) -> Result<Vec<String>> {
         client.batch_execute("SELECT weir.apply_access()").await.map_err(explained)?;
     }
     client.batch_execute("SELECT weir.move_sequences_on()").await.map_err(explained)?;
+    Ok(done)
+}
+
+/// Traffic queues behind a migration that waits for a table, as one does during a dump. So it gives way, and tries again.
+async fn apply(runner: &Runner, client: &mut Client) -> Result<Vec<String>> {
+    let describe =
+        |report: &Report| Vec::from_iter(report.applied_migrations().iter().map(|one| format!("applied {one}")));
+    let mut done = Vec::new();
+    client.batch_execute("SET lock_timeout = '300ms'").await?;
+    loop {
+        let error = match runner.run_async(client).await {
+            Ok(report) => break done.extend(describe(&report)),
+            Err(error) => error,
+        };
+        done.extend(error.report().into_iter().flat_map(describe));
+        let error = anyhow::Error::from(error);
+        let state = error.chain().find_map(|cause| cause.downcast_ref::<tokio_postgres::Error>()?.code());
+        if !matches!(state, Some(&SqlState::LOCK_NOT_AVAILABLE | &SqlState::T_R_DEADLOCK_DETECTED)) {
+            return Err(error.context("a migration failed; `weir doctor` may say why"));
+        }
+        tracing::warn!("a migration is waiting for another transaction, such as a dump, to end");
+        tokio::time::sleep(Duration::from_secs(2)).await;
+    }
+    client.batch_execute("SET lock_timeout = 0").await?;
     Ok(done)
 }
 

@@ -53,7 +53,7 @@ impl Postgres {
         let rows = if self.database.0.direct.is_some() || self.time_limit > SESSION_TIME_LIMIT {
             let limit_ms = self.limit_ms();
             let statements: [Statement; _] = [(BEGIN, &[]), (LIMITS, &[&limit_ms]), (sql, params), ("COMMIT", &[])];
-            connection.pipeline(&statements).await?.swap_remove(2)
+            Box::pin(connection.pipeline(&statements)).await?.swap_remove(2)
         } else {
             connection.query(sql, params).await?
         };
@@ -90,7 +90,9 @@ impl Postgres {
     pub async fn connection(&self) -> Result<Connection> {
         let (shared, caller) = (&self.database.0, self.caller.unwrap_or_else(Caller::current));
         let permit = shared.budget.permit(self.class, caller, self.patient).await?;
-        Ok(Connection::new(&self.database, self.database.take(&shared.pool).await?, Some(permit), self.time_limit))
+        // Boxed, as is a pipeline above, so that the thousands of requests which may be waiting carry no room for it.
+        let object = Box::pin(self.database.take(&shared.pool)).await?;
+        Ok(Connection::new(&self.database, object, Some(permit), self.time_limit))
     }
 
     /// The same for a turn, which a process that is stopping finishes, and doesn't begin.

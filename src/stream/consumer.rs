@@ -10,6 +10,7 @@ use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge}
 use tokio::time::sleep;
 
 use super::{
+    backoff::Backoff,
     breaker::{Breaker, State},
     group::Group,
     intake::{Entry, Intake, MAX_PAYLOAD_BYTES},
@@ -25,7 +26,6 @@ use crate::{
 const KEEP_ORDER_FOR: Duration = Duration::from_secs(10);
 const MAX_SEARCHES: usize = 32;
 const MAX_SET_ASIDE: usize = 100;
-const RETRY_SET_ASIDE_EVERY: Duration = Duration::from_secs(1);
 
 type ByStream<M> = Family<[(&'static str, &'static str); 1], M>;
 
@@ -55,9 +55,12 @@ pub struct Consumer {
     /// Read and not yet finished. Keeping them means that trimming can't take an entry that was read.
     held: Vec<Entry>,
     held_since: Instant,
+    /// How many of them are tried at once. A timeout halves it, so that those before a slow entry get done with.
+    step_entries: usize,
     /// Held too, but no longer in the way of new entries.
     set_aside: Vec<Entry>,
-    set_aside_tried_at: Instant,
+    set_aside_retries: Backoff,
+    replays: Backoff,
     /// After a failure the group may be gone, and a reply with entries in it may have been lost.
     recovering: bool,
     tended_at: Option<Instant>,
@@ -76,7 +79,9 @@ impl Consumer {
             held: Vec::new(),
             held_since: Instant::now(),
             set_aside: Vec::new(),
-            set_aside_tried_at: Instant::now(),
+            set_aside_retries: Backoff::new(),
+            replays: Backoff::new(),
+            step_entries: usize::MAX,
             recovering: true,
             tended_at: None,
             lost: 0,
@@ -116,10 +121,11 @@ impl Consumer {
         if self.recovering {
             self.group.join().await?;
         }
-        if !self.set_aside.is_empty() && self.set_aside_tried_at.elapsed() > RETRY_SET_ASIDE_EVERY {
+        if !self.set_aside.is_empty() && self.set_aside_retries.is_due() {
             let entries = mem::take(&mut self.set_aside);
             let (waiting, outcome) = self.settle(entries, MAX_SEARCHES).await;
-            (self.set_aside, self.set_aside_tried_at) = (waiting, Instant::now());
+            self.set_aside_retries.record(waiting.is_empty());
+            self.set_aside = waiting;
             outcome.unwrap_or_else(|error| telemetry::report("reading a stream", &error));
         }
         if self.held.is_empty() {
@@ -133,13 +139,19 @@ impl Consumer {
             return Ok(());
         }
 
-        let (entries, is_stuck) = (mem::take(&mut self.held), self.held_since.elapsed() > KEEP_ORDER_FOR);
+        let entries: Vec<_> = self.held.drain(..self.step_entries.min(self.held.len())).collect();
+        let (tried, is_stuck) = (entries.len(), self.held_since.elapsed() > KEEP_ORDER_FOR);
         let (waiting, outcome) = self.settle(entries, if is_stuck { MAX_SEARCHES } else { 0 }).await;
+        self.step_entries = match &outcome {
+            Err(error) if error.is(code::TIMEOUT) => (tried / 2).max(1),
+            Err(_) => self.step_entries,
+            Ok(()) => self.step_entries.saturating_mul(2),
+        };
         let failed_alone = is_stuck && outcome.as_ref().is_err_and(|error| !error.is_transient());
         if failed_alone && self.set_aside.len() + waiting.len() <= MAX_SET_ASIDE {
             self.set_aside.extend(waiting);
         } else {
-            self.held = waiting;
+            self.held.splice(..0, waiting);
         }
         outcome
     }
@@ -172,10 +184,13 @@ impl Consumer {
             return self.group.read_new().await;
         }
         self.survey().await?;
-        let replayed = self.record_loss().await.and(self.replay().await);
-        self.count(&replayed);
-        // New entries don't wait for old ones.
-        replayed.unwrap_or_else(|error| telemetry::report("replaying dead letters", &error));
+        if self.replays.is_due() {
+            let replayed = self.record_loss().await.and(self.replay().await);
+            self.count(&replayed);
+            // New entries don't wait for old ones. An outage is left to the breaker.
+            self.replays.record(replayed.as_ref().err().is_none_or(Error::is_transient));
+            replayed.unwrap_or_else(|error| telemetry::report("replaying dead letters", &error));
+        }
         let reclaimed = self.group.reclaim().await?;
         self.tended_at = reclaimed.is_empty().then(Instant::now);
         Ok(reclaimed)

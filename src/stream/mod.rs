@@ -5,6 +5,7 @@
 //! acknowledges and deletes it. An entry may so be applied twice, which its id makes harmless. One that is refused
 //! for a fault of its own goes to `weir.dead_letters`. After a fault of weir's or of a store's, it waits.
 
+mod backoff;
 mod breaker;
 mod consumer;
 mod group;

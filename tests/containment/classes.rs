@@ -86,7 +86,17 @@ async fn publishes_and_cold_reads_of_large_days_take_nothing_that_other_work_nee
         ..4 => (weir.clone(), "POST", format!("/v1/boards/shop/rankings/2026-W0{}/publish", caller + 1)),
         _ => (weir.with_key(""), "GET", format!("/v1/boards/shop/rankings/2026-01-{:02}", 1 + 7 * (caller - 4))),
     };
-    during_flood(&stack, 9, request, bystander.assert_served()).await;
+    let check = async {
+        bystander.assert_served().await;
+        // The schedule's run is still going, and a caller is told so although no run can begin now.
+        weir.post("/v1/boards/shop/rankings/2026-01/publish", json!({})).await.refused(
+            409,
+            "publish_running",
+            "2026-01",
+        );
+    };
+    stack.until("EXISTS (SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep')").await;
+    during_flood(&stack, 9, request, check).await;
 }
 
 #[tokio::test]

@@ -43,6 +43,7 @@ async fn huge_unfinished_heads_leave_a_process_with_512_mb_serving() {
     weir.assert_unharmed();
     bystander.assert_served().await;
     assert!(reply_on(&mut too_large[0]).await.starts_with("HTTP/1.1 431"));
+    stack.until("SELECT sweep_postponed = 'polls_refused' FROM weir.room_status").await;
     assert!(!weir.get("/metrics").await.text.contains("weir_http_connections_refused_total 0\n"));
 }
 
@@ -105,7 +106,7 @@ async fn sockets_cannot_take_the_descriptors_that_the_stores_need() {
 }
 
 #[tokio::test]
-async fn large_answers_that_nobody_reads_are_bounded_and_spare_keyed_callers() {
+async fn large_answers_that_nobody_reads_are_bounded_and_spare_other_callers() {
     let stack = Stack::start().await;
     let weir = stack.serve().await;
     let bystander = Bystander::new(&stack, &weir).await;
@@ -126,6 +127,7 @@ async fn large_answers_that_nobody_reads_are_bounded_and_spare_keyed_callers() {
     .await;
     bystander.assert_served().await;
     inbox.get("/v1/inbox?limit=1").await.ok();
+    once(&inbox_of(&stack, &weir, "other", 200, 16_000).await, "GET", "/v1/inbox?limit=200", None).await;
     drop(deaf);
     inbox.get("/v1/inbox?limit=200").await.ok();
 }

@@ -69,6 +69,8 @@ async fn another_roles_transaction_is_limited_and_the_doctor_gives_the_grant_tha
         };
         assert!(tokio::join!(change, decide).0.is_err());
     };
+    let set_up = "BEGIN; SELECT weir.put_room('new', 1), weir.put_board('new'); SELECT pg_sleep(4.5); COMMIT";
+    connect("billing").await.batch_execute(set_up).await.unwrap();
     outlasts(&["BEGIN", &format!("SELECT {CONTRIBUTE}"), "SELECT pg_sleep(600)"]).await;
 
     // From Postgres 17 on, the server ends the transaction by itself.

@@ -111,3 +111,20 @@ async fn entries_that_raise_a_million_alerts_stop_neither_the_stream_nor_another
         "SELECT array_agg(title ORDER BY seq) FROM weir.notifications WHERE recipient = 'line6-999' AND seq <= 2";
     stack.until(&format!("({titles}) = '{{family6 is down to 99%,family6 is down to 98%}}'")).await;
 }
+
+#[tokio::test]
+async fn entries_that_are_too_slow_together_are_applied_apart_even_behind_many_others() {
+    let stack = Stack::start().await;
+    stack
+        .sql(
+            "SELECT weir.configure(lanes => 1), weir.put_line('phone', unlimited => true);
+             CREATE FUNCTION public.dawdle() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(1.6); RETURN new; END';
+             CREATE TRIGGER dawdle BEFORE INSERT ON weir.ledger FOR EACH ROW WHEN (new.id LIKE 'slow%') EXECUTE FUNCTION public.dawdle()",
+        )
+        .await;
+    for id in (0..12).map(|n| format!("quick{n}")).chain((0..3).map(|n| format!("slow{n}"))) {
+        stack.add_to_stream("usage", json!({"id": id, "line": "phone", "amount": 1}));
+    }
+    let _weir = stack.serve().await;
+    stack.until("SELECT count(*) = 15 FROM weir.usage").await;
+}

@@ -13,6 +13,14 @@ async fn among_thousands_of_occupied_rooms_the_silent_are_swept_and_the_rest_cos
              SELECT count(*) FROM generate_series(1, 6000) n, weir.join_room('room' || n, '{visitor}')",
         )
         .await;
+    let session = stack.connect().await;
+    session.batch_execute("BEGIN; SELECT count(*) FROM weir.join_room('room1', '{visitor}')").await.unwrap();
+    let read = session
+        .query_one("SELECT pg_stat_get_xact_tuples_returned('weir.room_tickets_live'::regclass)", &[])
+        .await
+        .unwrap();
+    assert!(read.get::<_, i64>(0) < 10, "a join reads the member's tickets in other rooms");
+    drop(session);
     let weir = stack.serve().await;
     stack.until("SELECT count(*) = 300 FROM weir.tickets WHERE reason = 'absent'").await;
 
@@ -33,19 +41,21 @@ async fn among_thousands_of_occupied_rooms_the_silent_are_swept_and_the_rest_cos
 }
 
 #[tokio::test]
-async fn a_room_that_fails_or_is_locked_holds_up_no_other() {
+async fn rooms_that_fail_or_are_locked_hold_up_no_other() {
     let stack = Stack::start().await;
     stack
         .sql(
-            "SELECT weir.put_room(room, 100, 20) FROM unnest('{broken,locked,sound}'::text[]) room;
-             SELECT count(*) FROM unnest('{broken,locked,sound}'::text[]) room,
+            "CREATE TEMP TABLE names AS
+             SELECT kind || n AS room FROM unnest('{broken,locked}'::text[]) kind, generate_series(1, 60) n UNION ALL SELECT 'sound';
+             SELECT weir.put_room(room, 100, 20) FROM names;
+             SELECT count(*) FROM names,
                  weir.join_room(room, ARRAY(SELECT 'm' || n FROM generate_series(1, 40) n));
              CREATE FUNCTION public.fail() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE data_corrupted; END';
-             CREATE TRIGGER fail BEFORE UPDATE ON weir.rooms FOR EACH ROW WHEN (new.name = 'broken') EXECUTE FUNCTION public.fail()",
+             CREATE TRIGGER fail BEFORE UPDATE ON weir.rooms FOR EACH ROW WHEN (new.name LIKE 'broken%') EXECUTE FUNCTION public.fail()",
         )
         .await;
     let blocker = stack.connect().await;
-    blocker.batch_execute("BEGIN; SELECT FROM weir.rooms WHERE name = 'locked' FOR UPDATE").await.unwrap();
+    blocker.batch_execute("BEGIN; SELECT FROM weir.rooms WHERE name LIKE 'locked%' FOR UPDATE").await.unwrap();
     let weir = stack.serve().await;
     stack.until("SELECT active = 40 FROM weir.room_status WHERE room = 'sound'").await;
     assert!(weir.log().contains("XX001"));

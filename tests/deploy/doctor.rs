@@ -92,11 +92,12 @@ async fn the_doctor_notices_what_a_process_cannot_mend() {
     stack.sql("BEGIN; SELECT weir.lock_metering(); PREPARE TRANSACTION 'left'").await;
     stack.sql("SELECT setval('weir.pools_id_seq', 2147483647), weir.bury_loss('usage', 1)").await;
     stack.until("SELECT prepared < now() - interval '3 s' FROM pg_prepared_xacts").await;
+    stack.add_to_stream_as("events", "5-0", "{}");
     stack.redis::<()>(&["ACL", "SETUSER", "default", "-time"]);
     let sick = run_with(&stack, "doctor", &[("WEIR_POSTGRES_CONNECTIONS", "5")]).await.stdout;
     assert_mentions(fix(&sick, "FAIL  Locks"), &["ROLLBACK PREPARED 'left'"]);
-    assert_mentions(fix(&sick, "warn  Connections"), &["7 or more"]);
-    assert_mentions(&sick, &["FAIL  Sequences: weir.pools_id_seq", "warn  Streams", "may not call TIME"]);
+    assert_mentions(fix(&sick, "warn  Connections"), &["8 or more"]);
+    assert_mentions(&sick, &["FAIL  Sequences: weir.pools_id_seq", "dead letters", "entry 5-0", "may not call TIME"]);
 }
 
 #[tokio::test]

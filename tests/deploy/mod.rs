@@ -11,6 +11,7 @@ mod platform;
 mod releases;
 mod restore;
 mod tls;
+mod upgrade;
 
 use std::process::Command;
 

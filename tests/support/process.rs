@@ -118,7 +118,9 @@ impl Drop for Process {
     fn drop(&mut self) {
         self.kill();
         if std::thread::panicking() {
-            eprintln!("log of weir on port {}:\n{}", self.port, self.log());
+            let log = self.log();
+            let start = log.rmatch_indices('\n').nth(100).map_or(0, |(at, _)| at);
+            eprintln!("the end of the log of weir on port {}:\n{}", self.port, &log[start..]);
         }
     }
 }

@@ -7,10 +7,15 @@ BEGIN
 END $$;
 
 -- Comes before a lock that traffic waits for, and weir.note_lock_held comes after it. Postgres ends the session if its
--- transaction then sits idle for 3 s. If weir may not end that session, Postgres is asked to limit its work too.
+-- transaction then sits idle for 3 s.
 CREATE OR REPLACE FUNCTION weir.prepare_to_lock() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM weir.require_read_committed(), set_config('idle_in_transaction_session_timeout', '3s', true);
+END $$;
+
+-- Follows a lock that stops answers. If weir may not end this session, Postgres is asked to limit its work instead.
+CREATE OR REPLACE FUNCTION weir.limit_unless_endable() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
     IF session_user <> current_user AND NOT weir.may_end_sessions_of(session_user) THEN
         -- The first reaches only later statements. The second exists from Postgres 17 on.
         PERFORM set_config('statement_timeout', '3s', true);

@@ -32,7 +32,7 @@ BEGIN
     UPDATE weir.publications SET attempted_at = least(attempted_at, _now), succeeded_at = CASE WHEN succeeded_at > _now THEN _now ELSE succeeded_at END
     WHERE ctid = ANY (ARRAY(SELECT ctid FROM weir.publications WHERE attempted_at > _now FOR NO KEY UPDATE SKIP LOCKED));
     UPDATE weir.endpoint_deliveries SET due_at = _now WHERE ctid = ANY (ARRAY(
-        SELECT ctid FROM weir.endpoint_deliveries WHERE due_at > _now AND status = 'pending' AND claimed_at IS NULL
+        SELECT ctid FROM weir.endpoint_deliveries WHERE due_at > _now AND attempts = 0 AND claimed_at IS NULL
         FOR NO KEY UPDATE SKIP LOCKED));
     UPDATE weir.endpoints SET open_until = _now WHERE id IN (
         SELECT id FROM weir.endpoints WHERE open_until > _now AND probe IS NULL FOR NO KEY UPDATE SKIP LOCKED);

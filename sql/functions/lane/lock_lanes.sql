@@ -4,5 +4,5 @@ CREATE OR REPLACE FUNCTION weir.lock_lanes(_lanes text[]) RETURNS void LANGUAGE 
 BEGIN
     PERFORM weir.prepare_to_lock(), set_config('lock_timeout', '4s', true);
     PERFORM FROM weir.lanes WHERE lane = ANY (_lanes) ORDER BY lane FOR NO KEY UPDATE;
-    PERFORM weir.note_lock_held(), set_config('lock_timeout', '250ms', true);
+    PERFORM weir.note_lock_held(), weir.limit_unless_endable(), set_config('lock_timeout', '250ms', true);
 END $$;

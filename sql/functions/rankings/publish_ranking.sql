@@ -45,8 +45,8 @@ BEGIN
         PERFORM weir.refuse(422, 'invalid_value', 'period must be a week or a month; a day is live');
     END IF;
     PERFORM weir.require_read_committed(), weir.commit_durably();
-    IF NOT pg_try_advisory_xact_lock(hashtextextended('weir publish ' || p.label, b.id)) THEN
-        PERFORM weir.refuse(409, 'publish_running', '%s is being published already; weir.ranking_runs will show the result', p.label);
+    IF NOT pg_try_advisory_xact_lock(weir.publishing_lock(b.id, p.label)) THEN
+        PERFORM weir.refuse_second_publisher(p.label);
     ELSIF _scheduled AND NOT EXISTS (SELECT FROM weir.stale_periods() s WHERE s.board = b.id AND s.period = p.label AND s.due) THEN
         RETURN;
     END IF;
@@ -79,6 +79,26 @@ BEGIN
     RETURN QUERY INSERT INTO weir.publish_runs (board, kind, period, scheduled, started_at, status, version, total)
     VALUES (b.id, p.kind, p.label, _scheduled, _started, CASE _served.id WHEN _staged THEN 'published' ELSE 'unchanged' END,
         _served.version, _total) RETURNING *;
+END $$;
+
+CREATE OR REPLACE FUNCTION weir.publishing_lock(_board integer, _label text) RETURNS bigint LANGUAGE sql IMMUTABLE AS $$
+    SELECT hashtextextended('weir publish ' || _label, _board)
+$$;
+
+CREATE OR REPLACE FUNCTION weir.refuse_second_publisher(_label text) RETURNS void LANGUAGE sql AS $$
+    SELECT weir.refuse(409, 'publish_running', '%s is being published already; weir.ranking_runs will show the result', _label)
+$$;
+
+-- Raises WR409 if a publisher has the period. It takes no lock, so it can't make a run fail.
+CREATE OR REPLACE FUNCTION weir.require_not_publishing(_board text, _period text) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    b weir.ranking_boards := weir.find_board(_board);
+    _label text := (weir.checked_period(_period, b.time_zone)).label;
+BEGIN
+    -- pg_locks shows a key as its two halves.
+    PERFORM weir.refuse_second_publisher(_label) FROM pg_locks
+    WHERE locktype = 'advisory' AND objsubid = 1 AND classid::bigint << 32 | objid::bigint = weir.publishing_lock(b.id, _label)
+        AND database = (SELECT oid FROM pg_database WHERE datname = current_database());
 END $$;
 
 CREATE OR REPLACE FUNCTION weir.stage_ranking(b weir.ranking_boards, _first date, _last date, _snapshot bigint) RETURNS void

@@ -8,6 +8,9 @@ LANGUAGE sql STABLE AS $$
     WHERE c.stale_since IS NOT NULL AND c.changes > coalesce(p.changes, 0)
 $$;
 
+-- Views call it as their reader, and in a database made by version 0.1.0 it is closed to them.
+GRANT EXECUTE ON FUNCTION weir.stale_periods() TO PUBLIC;
+
 CREATE OR REPLACE FUNCTION weir.publish_cutoff() RETURNS timestamptz LANGUAGE sql STABLE AS $$
     SELECT weir.now() - interval '55 s'
 $$;
@@ -37,7 +40,9 @@ $$;
 
 -- Publishes due periods that are quick to rank, for 100 ms, in one commit. A run that fails is recorded, and spoils no
 -- other. One caller works at a time. Returns whether there may be more.
-CREATE OR REPLACE FUNCTION weir.publish_quick_periods() RETURNS boolean LANGUAGE plpgsql SET lock_timeout = '50ms' AS $$
+-- Its plans are often made while nothing is published yet, so they are kept to the indexes.
+CREATE OR REPLACE FUNCTION weir.publish_quick_periods() RETURNS boolean
+LANGUAGE plpgsql SET lock_timeout = '50ms' SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     _due record;
     _started timestamptz;

@@ -27,34 +27,47 @@ BEGIN
     RETURN _due;
 END $$;
 
--- Advances the rooms that are due, for 25 ms, either those with a queue or those without. It holds their locks until it
+-- Advances the rooms that are due, for about 25 ms, either those with a queue or those without. It holds their locks until it
 -- returns. A room that is held elsewhere or fails is passed over, and trouble is the first failure's SQLSTATE and text.
 -- wait_ms is how long until the next is due, and null if none is or another process is at work.
 CREATE OR REPLACE FUNCTION weir.advance_due_rooms(_queued boolean, OUT wait_ms integer, OUT trouble text[])
 LANGUAGE plpgsql SET lock_timeout = '50ms' SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE
     _now timestamptz := weir.now();
-    _rooms integer[] := ARRAY(SELECT id FROM weir.rooms WHERE queued = _queued AND due_at <= _now ORDER BY due_at LIMIT 50);
-    _spent interval := '0';
-    _started timestamptz;
+    _rooms integer[] := ARRAY(SELECT id FROM weir.rooms WHERE queued = _queued AND due_at <= _now ORDER BY due_at LIMIT 300);
+    _held integer[] := '{}';
+    _deadline timestamptz;
     _advanced integer := 0;
     _room integer;
+    _patient boolean;
 BEGIN
     IF cardinality(_rooms) > 0 AND NOT pg_try_advisory_xact_lock(hashtext('weir advance rooms'), _queued::integer) THEN
         RETURN;
     END IF;
-    FOREACH _room IN ARRAY _rooms LOOP
-        BEGIN
-            PERFORM FROM weir.rooms WHERE id = _room FOR NO KEY UPDATE;
-            _started := clock_timestamp();
-            PERFORM weir.advance_room(weir.lock_room(_room));
-            _spent := _spent + (clock_timestamp() - _started);
-            _advanced := _advanced + 1;
-        EXCEPTION
-            WHEN lock_not_available OR deadlock_detected THEN NULL;
-            WHEN OTHERS THEN trouble := coalesce(trouble, ARRAY[SQLSTATE, format('room %s: %s', _room, SQLERRM)]);
-        END;
-        EXIT WHEN _spent > interval '25 ms' OR clock_timestamp() > statement_timestamp() + interval '500 ms';
+    -- First the rooms that are free, and then, in any order, those that were held. A busy one soon comes free.
+    FOREACH _patient IN ARRAY '{false,true}'::boolean[] LOOP
+        _deadline := clock_timestamp() + interval '25 ms';
+        FOREACH _room IN ARRAY _rooms LOOP
+            BEGIN
+                IF _patient THEN
+                    PERFORM FROM weir.rooms WHERE id = _room FOR NO KEY UPDATE;
+                ELSE
+                    PERFORM FROM weir.rooms WHERE id = _room FOR NO KEY UPDATE SKIP LOCKED;
+                END IF;
+                IF FOUND THEN
+                    PERFORM weir.advance_room(weir.lock_room(_room));
+                    _advanced := _advanced + 1;
+                ELSE
+                    _held := _held || _room;
+                END IF;
+            EXCEPTION
+                WHEN lock_not_available OR deadlock_detected THEN NULL;
+                WHEN OTHERS THEN trouble := coalesce(trouble, ARRAY[SQLSTATE, format('room %s: %s', _room, SQLERRM)]);
+            END;
+            -- Postgres slows down for everybody once a transaction has 64 subtransactions.
+            EXIT WHEN clock_timestamp() > _deadline AND (_patient OR _advanced > 0) OR _advanced >= 50;
+        END LOOP;
+        _rooms := ARRAY(SELECT unnest(_held) ORDER BY random());
     END LOOP;
 
     -- Only a backlog is due at once. Fast rates are served in rounds 20 ms apart, which leaves the lock to joins.

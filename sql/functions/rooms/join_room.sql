@@ -23,7 +23,7 @@ BEGIN
     END IF;
     _r := weir.end_lapsed(_r);
 
-    -- No index serves room + 0, so the lookup is by member even if it was planned when the room was empty.
+    -- Only the index by member serves room + 0, so that is used even if it was planned when the room was empty.
     SELECT array_agg(member) INTO _known FROM weir.room_tickets WHERE member = ANY (_members) AND room + 0 = _r.id AND ended_at IS NULL;
     IF _known IS NOT NULL THEN
         _new := ARRAY(SELECT m FROM unnest(_members) m WHERE m NOT IN (SELECT unnest(_known)));

@@ -16,7 +16,8 @@ DECLARE
 BEGIN
     PERFORM weir.prepare_to_lock(), weir.commit_durably();
     SELECT * INTO STRICT _r FROM weir.rooms WHERE id = _room FOR NO KEY UPDATE;
-    PERFORM weir.note_lock_held();
+    -- A room that has never been saved is being created, and nobody else can see it.
+    PERFORM weir.note_lock_held(), weir.limit_unless_endable() WHERE _r.clock IS NOT NULL;
     _now := weir.clock();
     -- If the clock has been set back, the pace goes back with it, or nobody would be admitted until it had caught up.
     IF _now < _r.clock THEN

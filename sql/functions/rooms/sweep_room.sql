@@ -7,7 +7,10 @@ DECLARE
     _look record;
 BEGIN
     swept := '{}';
-    FOR _look IN SELECT * FROM jsonb_to_recordset(_found) AS look (room integer, absent_seconds integer, silent bigint[]) LOOP
+    -- In any order, so that the same held rooms can't use up every call's time.
+    FOR _look IN SELECT * FROM jsonb_to_recordset(_found) AS look (room integer, absent_seconds integer, silent bigint[])
+        ORDER BY random()
+    LOOP
         EXIT WHEN clock_timestamp() > statement_timestamp() + interval '250 ms';
         BEGIN
             IF cardinality(_look.silent) > 0 AND weir.sweep_room(_look.room, _round_began_at, _look.absent_seconds, _look.silent) THEN

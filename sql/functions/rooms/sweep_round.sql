@@ -51,7 +51,7 @@ BEGIN
         _step := weir.waiters_after(_r, _w.enrolled_through);
         rooms := rooms || _r.id;
         _looks := _looks || jsonb_build_object(
-            'room', _r.id, 'set', _w.token, 'absent_seconds', _r.absent_seconds, 'empty', _r.waiting = 0,
+            'room', _r.id, 'set', _w.token, 'absent_seconds', _r.absent_seconds, 'empty', _r.waiting = 0 AND _step.serials = '{}',
             'enrol', _step.serials, 'reached', _step.reached);
         _serials := _serials + cardinality(_step.serials);
         EXIT WHEN _serials >= 500;
@@ -139,6 +139,10 @@ BEGIN
             _reached := 0;
             PERFORM weir.postpone_sweep(_room, 'redis_reset');
         END IF;
+    ELSIF _w.round_began_at > _now - interval '5 s' THEN
+        -- A process of version 0.1.0 is running rounds too, and hears other heartbeats. Looking every time undoes its
+        -- token, as it undoes this one, so neither sweeps.
+        NULL;
     ELSIF _r.last_serial = _reached THEN
         -- A join that is not committed yet has found look_at due, and left it. The room's lock shows that there is none.
         SELECT CASE

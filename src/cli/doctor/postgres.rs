@@ -15,8 +15,8 @@ use crate::{
     value::random_hex,
 };
 
-/// Five classes, the listener and the watch.
-const ONE_FOR_EACH_CLASS: usize = 7;
+/// One for each of five classes, one in common, the listener and the watch.
+const FEWEST_CONNECTIONS: usize = 8;
 const MAX_CLOCK_SKEW_SECONDS: f64 = 5.0;
 
 const FACTS: &str = "
@@ -82,12 +82,12 @@ pub async fn check(report: &mut Report, postgres: &Database, config: &StoreConfi
     durability(report, &facts);
     standbys(report, &facts);
     clock(report, &facts);
-    if config.postgres_connections < ONE_FOR_EACH_CLASS {
-        let finding = "there are too few for each class of work to have its own, so a publish or an export stalls reads and changes";
+    if config.postgres_connections < FEWEST_CONNECTIONS {
+        let finding = "a process has so few that one long statement can stall other work";
         report.warn(
             "Connections",
             finding,
-            format_args!("set WEIR_POSTGRES_CONNECTIONS to {ONE_FOR_EACH_CLASS} or more"),
+            format_args!("set WEIR_POSTGRES_CONNECTIONS to {FEWEST_CONNECTIONS} or more"),
         );
     }
     if config.direct_database_url.is_none() {

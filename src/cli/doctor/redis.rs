@@ -1,5 +1,7 @@
 //! The doctor's checks of a Redis.
 
+use redis::Value;
+
 use super::Report;
 use crate::{
     error::code,
@@ -27,6 +29,9 @@ pub async fn check(report: &mut Report, name: &str, redis: &Redis, holds_streams
         let finding = "its URL names one node of several, so a process can't start to use it while that one is down";
         report.warn(name, finding, "list at least three nodes in the URL, as in redis://a:6379,b:6379,c:6379");
     }
+    if holds_streams {
+        streams(report, redis).await;
+    }
     let check = format!("{name} permissions");
     match redis.run::<Vec<String>>(&PERMISSIONS, &[redis.lane_key("doctor", "probe")], &[]).await {
         Ok(forbidden) if forbidden.is_empty() => report.ok(&check, "scripts, streams and weir's keys are allowed"),
@@ -36,6 +41,20 @@ pub async fn check(report: &mut Report, name: &str, redis: &Redis, holds_streams
         }
         Ok(forbidden) => report.fail(&check, format_args!("the ACL forbids {}", forbidden.join(", ")), acl),
         Err(error) => report.fail(&check, format_args!("a script can't run: {error}"), acl),
+    }
+}
+
+/// Entries are deleted once they are committed, and their ids start with their time.
+async fn streams(report: &mut Report, redis: &Redis) {
+    for stream in ["usage", "events", "notifications"].map(|name| redis.key(&format!("stream:{name}"))) {
+        let first =
+            redis.command::<Vec<(String, Value)>>(redis::cmd("XRANGE").arg((&stream, "-", "+", "COUNT", 1))).await;
+        let Some((id, _)) = first.unwrap_or_default().pop() else { continue };
+        let added_ms = id.split('-').next().and_then(|ms| ms.parse::<i64>().ok()).unwrap_or(i64::MAX);
+        if added_ms < jiff::Timestamp::now().as_millisecond() - 60_000 {
+            let fix = "check that a process runs, and look in its log for the cause, under \"reading a stream\"";
+            report.warn("Streams", format_args!("entry {id} of {stream} has waited for over a minute"), fix);
+        }
     }
 }
 
