@@ -234,6 +234,7 @@ impl Victims {
         self.old_primary = Some(self.standby.take().unwrap().take_over(&mut self.stack).await);
         self.postgres.swap(0, 1);
         run.postgres.replace(straight_to(&StoreConfig::new(self.stack.database_url(), String::new()).unwrap()));
+        run.failed_over.notify_waiters();
     }
 
     async fn begin_server_error(&self, rng: &mut StdRng) {

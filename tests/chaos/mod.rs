@@ -18,10 +18,11 @@ use std::{
 use futures_util::future::join_all;
 use rand::{SeedableRng, rngs::StdRng};
 use serde_json::Value;
-use tokio::time::sleep;
+use tokio::{sync::Notify, time::sleep};
 use weir::{
     config::StoreConfig,
     dev::free_port,
+    error::Error,
     store::{Class, Database, Postgres, Stores},
 };
 
@@ -47,6 +48,7 @@ pub struct Run {
     postgres_outages_ms: RefCell<Vec<Range<i64>>>,
     /// Until when a request may still meet a function that was made to fail, and rightly get a 500.
     errors_expected_until: Cell<Instant>,
+    failed_over: Notify,
     over: Cell<bool>,
     violations: RefCell<Vec<String>>,
 }
@@ -91,10 +93,16 @@ impl Run {
     pub async fn try_sql(&self, sql: &str) -> weir::error::Result<Vec<tokio_postgres::Row>> {
         loop {
             let postgres = self.postgres.borrow().clone();
-            match postgres.query(sql, &[]).await {
-                Err(error) if error.is_transient() || error.is_weirs_fault() && self.expects_errors() => {
-                    sleep(Duration::from_millis(20)).await
-                }
+            let rows = tokio::select! {
+                rows = postgres.query(sql, &[]) => rows,
+                // A commit on the old primary waits for ever for its standby.
+                () = self.failed_over.notified() => continue,
+            };
+            // P0001 is a workload's own RAISE.
+            let is_injected =
+                |error: &Error| error.is_weirs_fault() && self.expects_errors() && !error.to_string().contains("P0001");
+            match rows {
+                Err(error) if error.is_transient() || is_injected(&error) => sleep(Duration::from_millis(20)).await,
                 rows => return rows,
             }
         }
@@ -185,6 +193,7 @@ pub async fn withstand(
         redis: Stores::new(stores).unwrap().redis,
         errors_expected_until: Instant::now().into(),
         postgres_outages_ms: RefCell::default(),
+        failed_over: Notify::new(),
         over: Cell::new(false),
         violations: RefCell::default(),
     };
