@@ -99,7 +99,11 @@ async fn sockets_cannot_take_the_descriptors_that_the_stores_need() {
     let sessions = "pg_stat_activity WHERE application_name LIKE 'weir%'";
     stack.sql(&format!("SELECT pg_terminate_backend(pid, 10000) FROM {sessions}")).await;
     stack.redis::<()>(&["CLIENT", "KILL", "TYPE", "normal"]);
-    weir.post("/v1/usage", json!({"id": "again", "line": "bystander", "amount": 1})).await.ok();
+    let (usage, mut tries) = (json!({"id": "again", "line": "bystander", "amount": 1}), 0);
+    while weir.try_send("POST", "/v1/usage", Some(&usage)).await.unwrap().status != 200 {
+        tries += 1;
+        assert!(tries < 20, "more tries have failed than there were connections to find broken");
+    }
     bystander.assert_served().await;
     assert!(!weir.log().contains("Too many open files"));
     assert!(reply_on(&mut idle[0]).await.starts_with("HTTP/1.1 503"));

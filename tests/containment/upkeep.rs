@@ -13,14 +13,6 @@ async fn among_thousands_of_occupied_rooms_the_silent_are_swept_and_the_rest_cos
              SELECT count(*) FROM generate_series(1, 6000) n, weir.join_room('room' || n, '{visitor}')",
         )
         .await;
-    let session = stack.connect().await;
-    session.batch_execute("BEGIN; SELECT count(*) FROM weir.join_room('room1', '{visitor}')").await.unwrap();
-    let read = session
-        .query_one("SELECT pg_stat_get_xact_tuples_returned('weir.room_tickets_live'::regclass)", &[])
-        .await
-        .unwrap();
-    assert!(read.get::<_, i64>(0) < 10, "a join reads the member's tickets in other rooms");
-    drop(session);
     let weir = stack.serve().await;
     stack.until("SELECT count(*) = 300 FROM weir.tickets WHERE reason = 'absent'").await;
 
@@ -38,6 +30,14 @@ async fn among_thousands_of_occupied_rooms_the_silent_are_swept_and_the_rest_cos
     .await;
     assert_eq!(weir.get("/metrics").await.text.matches("weir_room_waiting{").count(), 100);
     assert_eq!(stack.rows("SELECT * FROM weir.reconcile_rooms()").await, json!([]));
+
+    let session = stack.connect().await;
+    session.batch_execute("BEGIN; SELECT count(*) FROM weir.join_room('room6000', '{visitor}')").await.unwrap();
+    let read = session
+        .query_one("SELECT pg_stat_get_xact_tuples_returned('weir.room_tickets_live'::regclass)", &[])
+        .await
+        .unwrap();
+    assert!(read.get::<_, i64>(0) < 10, "a join reads the member's tickets in other rooms");
 }
 
 #[tokio::test]

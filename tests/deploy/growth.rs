@@ -143,7 +143,7 @@ async fn a_cluster_whose_only_seed_dies_is_found_again_through_its_replica() {
     .await;
 
     let url = stack.redis_url_at(nodes[0].port);
-    assert_mentions(&run_with(&stack, "doctor", &[("REDIS_URL", &url)]).await.stdout, &["one node of several"]);
+    let doctor = run_with(&stack, "doctor", &[("REDIS_URL", &url)]).await;
     under_load(&stack, &[("REDIS_URL", &url)], async |_| {
         nodes[0].kill();
         eventually("the replica is promoted", async || replication().contains("role:master")).await;
@@ -152,6 +152,7 @@ async fn a_cluster_whose_only_seed_dies_is_found_again_through_its_replica() {
         println!("decisions flowed {:.1} s after the promotion", promoted_at.elapsed().as_secs_f64());
     })
     .await;
+    assert_mentions(&doctor.stdout, &["one node of several"]);
 }
 
 /// Moves a slot to the next node as `redis-cli --cluster reshard` does, but slowly, so that turns find it half moved.
