@@ -1,6 +1,9 @@
 //! The calls that must go on whatever else happens, made at a steady rate and timed.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
 
 use serde_json::{Value, json};
 use tokio::{task::JoinSet, time::interval};
@@ -58,7 +61,13 @@ impl Bystanders {
                         (self.client.clone(), self.call(kind, n), Instant::now());
                     calls.spawn(async move {
                         let reply = client.try_send(method, &path, body.as_ref()).await;
-                        (kind, sent.elapsed(), reply.is_some_and(|reply| reply.status == 200))
+                        let failure = match reply {
+                            Some(reply) => {
+                                (reply.status != 200).then(|| format!("{} {}", reply.status, reply.json["code"]))
+                            }
+                            None => Some("unanswered".into()),
+                        };
+                        (kind, sent.elapsed(), failure)
                     });
                 }
             }
@@ -73,7 +82,14 @@ impl Bystanders {
             times.sort();
             format!("{:10.0}", times[times.len() * 99 / 100].as_secs_f64() * 1e3)
         };
-        let failed = calls.iter().filter(|call| !call.2).count();
+        let mut failures = BTreeMap::<_, usize>::new();
+        for (kind, _, failure) in &calls {
+            if let Some(failure) = failure {
+                *failures.entry(format!("{} {failure}", KINDS[*kind])).or_default() += 1;
+            }
+        }
+        let failed: usize = failures.values().sum();
         bench.figure(what, format_args!("{}  {failed:6}  {note}", (0..KINDS.len()).map(p99).collect::<String>()));
+        failures.iter().for_each(|(failure, count)| bench.figure("", format_args!("{count} {failure}")));
     }
 }

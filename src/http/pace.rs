@@ -1,6 +1,7 @@
 //! Keeps a flood out of the scheduler's queue. A turn takes a dozen steps, and each would wait behind all of it.
 //!
-//! While the queue is long, refusals and keyless answers are held back, and with them their callers' next requests.
+//! While the queue is long, new connections are held back. So are refusals and keyless answers, and with them their
+//! callers' next requests.
 
 use std::time::Duration;
 

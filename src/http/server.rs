@@ -77,7 +77,9 @@ pub async fn serve(
     });
     let (seats, serving, open) = (Seats::new(connections), TaskTracker::new(), TaskTracker::new());
     let accept = async {
+        let pace = Pace::new();
         for arrival in 0.. {
+            pace.wait().await;
             let Ok((stream, peer)) = listener.accept().await else {
                 // The machine is out of something, most likely, and trying again at once would spin.
                 sleep(Duration::from_millis(20)).await;

@@ -149,12 +149,42 @@ impl AsyncWrite for Watched {
             ready!(Pin::new(&mut self.stream).poll_shutdown(context))?;
             (self.closing, self.ticks_left) = (true, LINGER_TICKS);
         }
-        let mut discarded = [0; 16 * 1024];
-        while self.refused && self.wait::<()>(context).is_pending() {
-            let mut buffer = ReadBuf::new(&mut discarded);
-            ready!(Pin::new(&mut self.stream).poll_read(context, &mut buffer))?;
-            self.refused = !buffer.filled().is_empty();
+        if !self.refused || self.wait::<()>(context).is_ready() {
+            return Poll::Ready(Ok(()));
         }
-        Poll::Ready(Ok(()))
+        let mut discarded = [0; 16 * 1024];
+        let mut buffer = ReadBuf::new(&mut discarded);
+        ready!(Pin::new(&mut self.stream).poll_read(context, &mut buffer))?;
+        if buffer.filled().is_empty() {
+            return Poll::Ready(Ok(()));
+        }
+        // Every other task runs before the next read, so a crowd that keeps sending delays no answer.
+        context.waker().wake_by_ref();
+        Poll::Pending
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::poll;
+    use tokio::{io::AsyncWriteExt, net::TcpListener};
+    use tokio_util::task::TaskTracker;
+
+    use super::{super::seats::Seats, *};
+
+    #[tokio::test]
+    async fn what_a_refused_client_goes_on_sending_is_discarded_one_read_at_a_time() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let mut client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let stream = listener.accept().await.unwrap().0;
+        client.write_all(&[b'x'; 20_000]).await.unwrap();
+        client.shutdown().await.unwrap();
+        stream.readable().await.unwrap();
+
+        let mut watched = Watched::new(stream, Seats::new(10).seat(0).await, TaskTracker::new().token());
+        watched.write_all(b"HTTP/1.1 431 ").await.unwrap();
+        let mut closing = pin!(watched.shutdown());
+        assert!(poll!(&mut closing).is_pending());
+        closing.await.unwrap();
     }
 }

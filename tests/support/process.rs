@@ -118,9 +118,11 @@ impl Drop for Process {
     fn drop(&mut self) {
         self.kill();
         if std::thread::panicking() {
+            // Routine lines would push the failure itself out of sight.
             let log = self.log();
-            let start = log.rmatch_indices('\n').nth(100).map_or(0, |(at, _)| at);
-            eprintln!("the end of the log of weir on port {}:\n{}", self.port, &log[start..]);
+            let trouble = Vec::from_iter(log.lines().filter(|line| !line.contains(r#""level":"INFO""#)));
+            let last = trouble[trouble.len().saturating_sub(20)..].join("\n");
+            eprintln!("the last warnings and errors of weir on port {}:\n{last}", self.port);
         }
     }
 }
