@@ -6,9 +6,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::support::{Process, Stack, stack::Ran};
+use crate::support::{Client, Process, Stack, stack::Ran};
 
 const HERE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches");
+
+const POSTGRES_SETTINGS: &[&str] = &["shared_buffers=1GB", "max_wal_size=4GB"];
 
 pub struct Bench {
     pub stack: Stack,
@@ -50,7 +52,7 @@ impl Bench {
     pub async fn start(suite: &str) -> Self {
         let seconds =
             std::env::var("BENCH_SECONDS").map_or(10, |seconds| seconds.parse().expect("BENCH_SECONDS is a number"));
-        let stack = Stack::start_with(&["shared_buffers=1GB", "max_wal_size=4GB"]).await;
+        let stack = Stack::start_with(POSTGRES_SETTINGS).await;
         let mut bench = Self { stack, baseline: 0.0, seconds };
         bench.psql(&["-q", "-v", "ON_ERROR_STOP=1", "-f", "benches/baseline/schema.sql"]).await.ok();
         bench.baseline = bench.pgbench("baseline/deduct.pgbench", 8).await;
@@ -58,6 +60,20 @@ impl Bench {
         println!("\n{suite}");
         bench.rate("B: one call and one commit a request", bench.baseline, "pgbench, no HTTP");
         bench
+    }
+
+    /// The same for another `weir` binary, on stores of its own.
+    pub async fn beside(&self, binary: &str) -> Self {
+        let mut stack = Stack::unmigrated(POSTGRES_SETTINGS);
+        stack.binary = binary.into();
+        stack.run(&["migrate"]).await.ok();
+        Self { stack, ..*self }
+    }
+
+    /// Leaves no tail to fold, and no checkpoint due.
+    pub async fn fold(&self) {
+        self.sql("SELECT pg_advisory_xact_lock(hashtext('weir'), hashtext('fold')); SELECT weir.fold_totals()").await;
+        self.sql("CHECKPOINT").await;
     }
 
     /// Transactions a second of a script in `benches/`.
@@ -72,7 +88,7 @@ impl Bench {
     }
 
     /// Runs `benches/wrk/{script}.lua`, whose `init` gets the key and then `args`.
-    pub async fn wrk(&self, process: &Process, script: &str, connections: u32, args: &[&str]) -> Load {
+    pub async fn wrk(&self, process: &Client, script: &str, connections: u32, args: &[&str]) -> Load {
         let mut wrk = Command::new("wrk");
         wrk.args(format!("-t1 -c{connections} -d{}s --timeout 10s -s {script}.lua", self.seconds).split(' '));
         wrk.current_dir(format!("{HERE}/wrk")).arg(&process.url).args(["--", &process.key]).args(args);

@@ -21,10 +21,10 @@ const FILL: &str = "
     SELECT n, now(), 'n' || n, '', 'hog', 'news', 'News' FROM generate_series(1, 1000000) n;
 
     SELECT weir.put_line('long', unlimited => true);
-    INSERT INTO weir.ledger (seq, occurred_at, recorded_at, amount, individual, shared, line, day, id)
-    SELECT n, now(), now(), 1, 1, 0, (SELECT weir.pool_id('line', 'long')), (SELECT weir.today()), 'u' || n FROM generate_series(1, 1000000) n;
-    INSERT INTO weir.unfolded (seq, entries, pools) VALUES (1000000, 1000000, ARRAY[weir.pool_id('line', 'long')]);
-    SELECT weir.fold_totals();
+    INSERT INTO weir.ledger (seq, recorded_at, amount, individual, line, day, month, id)
+    SELECT n, now(), 1, 1, (SELECT weir.pool_id('line', 'long')), (SELECT weir.today()), (SELECT weir.this_month()), 'u' || n
+    FROM generate_series(1, 1000000) n;
+    SELECT setval('weir.ledger_seq', 1000000);
 
     SELECT weir.put_board('shop', public => true);
     INSERT INTO weir.board_days (board, day, items, peak)
@@ -54,6 +54,7 @@ impl Flood<'_> {
 pub async fn run(bench: &Bench) {
     create_lines(bench, LINES).await;
     bench.sql(FILL).await;
+    bench.sql(include_str!("history.sql")).await;
     bench.sql("VACUUM ANALYZE").await;
     bench.sql("CHECKPOINT").await;
     let process = &bench.serve_limited(CAP, &[("WEIR_TRUSTED_PROXIES", "127.0.0.1")]).await;

@@ -5,6 +5,7 @@
 mod admin;
 mod bench;
 mod bystanders;
+mod conditions;
 mod connections;
 mod interfaces;
 mod isolation;
@@ -16,6 +17,8 @@ mod operator;
 mod outbox;
 mod overload;
 mod rankings;
+mod reference;
+mod releases;
 mod rooms;
 mod scale;
 #[path = "../tests/support/mod.rs"]
@@ -26,10 +29,16 @@ use futures_util::{FutureExt, future::LocalBoxFuture};
 
 use crate::bench::Bench;
 
+/// R is served from this process, so it has the allocator that weir has.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 type Suite = fn(&Bench) -> LocalBoxFuture<()>;
 
 const SUITES: &[(&str, Suite)] = &[
     ("metering", |bench| metering::standard(bench).boxed_local()),
+    ("releases", |bench| releases::run(bench).boxed_local()),
+    ("conditions", |bench| conditions::run(bench).boxed_local()),
     ("interfaces", |bench| interfaces::run(bench).boxed_local()),
     ("stress", |bench| scale::stress(bench).boxed_local()),
     ("overload", |bench| overload::run(bench).boxed_local()),

@@ -2,6 +2,7 @@
 
 use crate::{
     bench::{Bench, Load},
+    reference,
     support::Process,
 };
 
@@ -46,7 +47,7 @@ pub async fn warm(process: &Process, lines: u32, id: &str) {
 
 /// Measures decisions a second, starting with no tail to fold and no checkpoint due from the run before.
 pub async fn decide(bench: &Bench, process: &Process, what: &str, shape: Shape, lines: &[&str]) -> f64 {
-    bench.sql("SELECT weir.fold_totals(); CHECKPOINT").await;
+    bench.fold().await;
     let (rate, _, note) = counted_load(bench, process, shape, lines).await;
     bench.rate(what, rate, &note);
     rate
@@ -73,6 +74,8 @@ pub async fn counted_load(bench: &Bench, process: &Process, shape: Shape, lines:
 pub async fn standard(bench: &Bench) {
     let (process, lines) = (warm_process(bench).await, LINES.to_string());
     let single = decide(bench, &process, "single decisions", SINGLE, &[&lines]).await;
+    bench.fold().await;
+    bench.figure("  single decisions", format_args!("{:.2} R", single / reference::measure(bench).await));
 
     for (what, kind) in [("decide-then-settle pairs", "plain"), ("hold-then-settle pairs", "hold")] {
         let count = "SELECT count(*) FROM weir.ledger WHERE settled IS NOT NULL";
@@ -84,6 +87,7 @@ pub async fn standard(bench: &Bench) {
     decide(bench, &process, "batched decisions", BATCH, &[&lines]).await;
     bench.memory(&process);
 
-    let bytes = "SELECT pg_total_relation_size('weir.ledger') / count(*) FROM weir.ledger";
-    bench.figure("ledger bytes a row, with indexes", bench.value::<i64>(bytes).await);
+    bench.fold().await;
+    let bytes = "SELECT (pg_total_relation_size('weir.ledger') + pg_total_relation_size('weir.history')) / count(*) FROM weir.ledger";
+    bench.figure("ledger bytes a row, with its index and history", bench.value::<i64>(bytes).await);
 }

@@ -8,16 +8,17 @@ use weir::value::random_hex;
 use crate::{
     bench::{Bench, percentiles, timed},
     metering::{LINES, warm_process},
+    support::Process,
 };
 
 const BACKLOG_LINES: u32 = 200_000;
 const STREAM_ENTRIES: u32 = 500_000;
 
-pub async fn run(bench: &Bench) {
-    let mut process = warm_process(bench).await;
-    commit_to_redis(bench).await;
-
+/// Returns entries a second, from the start of a process until a backlog is gone.
+pub async fn drain_stream(bench: &Bench, process: &mut Process, what: &str) -> f64 {
     process.kill();
+    let count = "SELECT count(*) FROM weir.ledger";
+    let before: i64 = bench.value(count).await;
     fill_stream(bench);
     let drained = async {
         process.restart().await;
@@ -27,8 +28,15 @@ pub async fn run(bench: &Bench) {
         }
     };
     let ((), seconds) = timed(drained).await;
-    assert_eq!(bench.value::<i64>("SELECT count(*) FROM weir.ledger").await, i64::from(LINES + STREAM_ENTRIES));
-    bench.rate("stream intake", f64::from(STREAM_ENTRIES) / seconds, "a backlog of 500,000 entries");
+    assert_eq!(bench.value::<i64>(count).await - before, i64::from(STREAM_ENTRIES));
+    bench.rate(what, f64::from(STREAM_ENTRIES) / seconds, "a backlog of 500,000 entries");
+    f64::from(STREAM_ENTRIES) / seconds
+}
+
+pub async fn run(bench: &Bench) {
+    let mut process = warm_process(bench).await;
+    commit_to_redis(bench).await;
+    drain_stream(bench, &mut process, "stream intake").await;
     bench.memory(&process);
 
     // One row for each of many lines, all in Redis, so that no two rows share any work.
@@ -65,10 +73,10 @@ fn fill_stream(bench: &Bench) {
 
 /// From the return of a COMMIT until Redis says that it has written the line's entry.
 async fn commit_to_redis(bench: &Bench) {
-    bench.redis::<()>(&["CONFIG", "SET", "notify-keyspace-events", "E$"]);
+    bench.redis::<()>(&["CONFIG", "SET", "notify-keyspace-events", "Eh"]);
     let mut subscriber = bench.redis_connection();
     let mut events = subscriber.as_pubsub();
-    events.subscribe("__keyevent@0__:set").unwrap();
+    events.subscribe("__keyevent@0__:hset").unwrap();
     let client = bench.connect().await;
     let change = client
         .prepare("SELECT weir.patch_policy('line-1', jsonb_build_object('shared_limit', $1::integer))")
@@ -79,7 +87,8 @@ async fn commit_to_redis(bench: &Bench) {
     for limit in 0..1000 {
         client.execute(&change, &[&limit]).await.unwrap();
         let committed = Instant::now();
-        while !events.get_message().unwrap().get_payload::<String>().unwrap().contains(":pool:") {}
+        // The script sets the head, and then the terms.
+        (0..2).for_each(|_| drop(events.get_message().unwrap()));
         times.push(committed.elapsed());
         tokio::time::sleep(std::time::Duration::from_millis(2)).await;
     }

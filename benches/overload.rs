@@ -28,7 +28,7 @@ async fn overload(bench: &Bench, process: &Process, shape: Shape, lines: &str) {
     // more for those that are being served.
     let calls = peak / f64::from(shape.requests_a_call);
     let crowd = Shape { connections: (calls * 7.0) as u32, ..shape };
-    bench.sql("SELECT weir.fold_totals(); CHECKPOINT").await;
+    bench.fold().await;
     let (served, load, note) = counted_load(bench, process, crowd, &[lines, "1000"]).await;
     // The crowd's last calls are still being worked on, so the ledger can't be counted against this run.
     let next = bench.wrk(process, "usage", shape.connections, &[&shape.requests_a_call.to_string(), lines]).await;

@@ -114,25 +114,19 @@ pub async fn long_ledger(bench: &Bench) {
 
 /// Adds rows like the standard load's, as turns would but without them, and folds them.
 async fn grow_ledger(bench: &Bench, rows: i64) {
-    bench.sql("SELECT weir.fold_totals()").await;
-    let mut missing = rows - bench.value::<i64>("SELECT count(*) FROM weir.ledger").await;
-    while missing > 0 {
-        let step = missing.min(1_000_000);
-        bench
-            .sql(&format!(
-                "WITH lines AS MATERIALIZED (SELECT array_agg(id) AS ids FROM weir.pools WHERE kind = 'line'),
-                turn AS (
-                    INSERT INTO weir.unfolded (seq, entries, pools)
-                    SELECT setval('weir.ledger_seq', nextval('weir.ledger_seq') + {step}) - {step}, {step}, ids FROM lines RETURNING seq)
-                INSERT INTO weir.ledger (seq, occurred_at, recorded_at, amount, individual, shared, remaining, line, day, id, app)
-                SELECT (SELECT seq FROM turn) + n, now(), now(), 1, 1, 0, 1e15, (SELECT ids FROM lines)[n % {LINES} + 1], (SELECT weir.today()),
-                    md5(random()::text) || 'abcd', 'app' || n / {LINES} % 5 + 1
-                FROM generate_series(0, {step} - 1) n"
-            ))
-            .await;
-        missing -= step;
-    }
-    bench.sql("SELECT pg_advisory_xact_lock(hashtext('weir'), hashtext('fold')); SELECT weir.fold_totals()").await;
+    bench.fold().await;
+    let missing = rows - bench.value::<i64>("SELECT count(*) FROM weir.ledger").await;
+    bench
+        .sql(&format!(
+            "WITH lines AS MATERIALIZED (SELECT array_agg(id) AS ids FROM weir.pools WHERE kind = 'line'),
+            turn AS MATERIALIZED (SELECT setval('weir.ledger_seq', nextval('weir.ledger_seq') + {missing}) - {missing} AS seq)
+            INSERT INTO weir.ledger (seq, recorded_at, amount, individual, remaining, line, day, month, id, app)
+            SELECT (SELECT seq FROM turn) + n, now(), 1, 1, 1e15, (SELECT ids FROM lines)[n % {LINES} + 1], (SELECT weir.today()),
+                (SELECT weir.this_month()), md5(random()::text) || 'abcd', 'app' || n / {LINES} % 5 + 1
+            FROM generate_series(0, {missing} - 1) n"
+        ))
+        .await;
+    bench.sql(include_str!("history.sql")).await;
     bench.sql("VACUUM (ANALYZE) weir.ledger").await;
     bench.sql("SELECT weir.void_lanes(weir.lock_metering())").await;
 }

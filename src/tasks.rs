@@ -28,6 +28,11 @@ static PANICS: LazyLock<Counter> = LazyLock::new(|| {
     telemetry::register("task_panics", "Background tasks that panicked and were started again", Counter::default())
 });
 
+/// Postgres for background statements that may take minutes. They all count as one caller, so they leave room for the rest.
+pub fn for_chores(database: &Database) -> Postgres {
+    database.class(Class::Upkeep).for_caller(Caller::Work("chores")).within(CHORE_TIME_LIMIT)
+}
+
 #[derive(Clone, Default)]
 pub struct Tasks {
     tracker: TaskTracker,
@@ -80,10 +85,9 @@ impl Tasks {
         self.repeat_sql(name, database.class(Class::Upkeep), pause, sql);
     }
 
-    /// The same for a statement that may take minutes. All of these count as one caller, so they leave room for the rest.
+    /// The same for a statement that may take minutes.
     pub fn chore(&self, name: &'static str, database: &Database, pause: Duration, sql: &'static str) {
-        let postgres = database.class(Class::Upkeep).for_caller(Caller::Work("chores")).within(CHORE_TIME_LIMIT);
-        self.repeat_sql(name, postgres, pause, sql);
+        self.repeat_sql(name, for_chores(database), pause, sql);
     }
 
     fn repeat_sql(&self, name: &'static str, postgres: Postgres, pause: Duration, sql: &'static str) {

@@ -223,6 +223,39 @@ impl JsonSchema for Time {
     }
 }
 
+/// A local date, or a month as its first day. It counts days as Postgres does, from 2000-01-01, with `-infinity` the least.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Day(i32);
+
+impl Day {
+    const FROM_1970: i32 = 10_957;
+
+    pub fn of(date: Date) -> Self {
+        Self(day_number(date) - Self::FROM_1970)
+    }
+
+    pub fn date(self) -> Date {
+        date_of(self.0.saturating_add(Self::FROM_1970))
+    }
+}
+
+impl ToSql for Day {
+    fn to_sql(&self, ty: &Type, out: &mut bytes::BytesMut) -> Result<postgres_types::IsNull, BoxedError> {
+        self.0.to_sql(ty, out)
+    }
+
+    postgres_types::accepts!(DATE);
+    postgres_types::to_sql_checked!();
+}
+
+impl FromSql<'_> for Day {
+    fn from_sql(ty: &Type, raw: &[u8]) -> Result<Self, BoxedError> {
+        i32::from_sql(ty, raw).map(Self)
+    }
+
+    postgres_types::accepts!(DATE);
+}
+
 /// A date as SQL and Lua exchange it: days since 1970-01-01.
 pub fn day_number(date: Date) -> i32 {
     (date.duration_since(Date::constant(1970, 1, 1)).as_hours() / 24) as i32

@@ -25,10 +25,7 @@ SELECT :from * 10 + round * (:to - :from) + n - :from + 1, now(), now(), 1000, C
 FROM generate_series(0, 9) round, LATERAL (SELECT generate_series(:from, :to - 1) + 0 * round AS n) lines;
 SELECT indexdef FROM ledger_indexes \gexec
 
-CREATE TEMP TABLE days AS SELECT line, day, app, sum(individual) AS used, max(seq) AS seq FROM weir.ledger GROUP BY 1, 2, 3;
-TRUNCATE weir.daily_totals, weir.monthly_totals;
-INSERT INTO weir.daily_totals SELECT line, day, used, 0, 0, 0, app FROM days WHERE used > 0 ORDER BY 1, 2;
-INSERT INTO weir.monthly_totals SELECT line, weir.month_of(day), sum(used), 0, 0, 0, 0, max(seq) FROM days GROUP BY 1, 2 ORDER BY 1, 2;
+\ir ../history.sql
 INSERT INTO weir.outbox (lane, kind, entity, status, done_at)
 SELECT 'metering:' || n % 4, 'line', 2000000 + n, 'done', now() FROM generate_series(:from, :to - 1) n;
 

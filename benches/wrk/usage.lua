@@ -1,5 +1,5 @@
 -- Usage with random ids, lines, apps and amounts.
--- Arguments: key, requests a call, number of lines, and optionally either "zipf", for lines chosen with weight 1 / rank,
+-- Arguments: key, requests a call or "check", number of lines, and optionally either "zipf", for lines chosen with weight 1 / rank,
 -- or the milliseconds that a connection waits between calls.
 local common = require("common")
 
@@ -22,7 +22,9 @@ function init(args)
 end
 
 function request()
-  if size == 1 then
+  if not size then
+    return common.http("POST", "/v1/usage/check", key, item())
+  elseif size == 1 then
     return common.http("POST", "/v1/usage", key, item())
   end
   return common.http("POST", "/v1/usage/batch", key, common.batch(size, item))

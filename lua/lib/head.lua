@@ -33,6 +33,10 @@ function head.advance()
   redis.call("SET", KEYS[1], held)
 end
 
+function head.held()
+  return held
+end
+
 function head.answer(result)
   return { "ok", held, result }
 end

@@ -1,36 +1,37 @@
 #!lua
--- Sets each pool's settings and credit, refills included, unless Redis already holds that version or a newer one.
--- The values are absolute, so applying a change twice is harmless. Usage is left alone.
--- KEYS: head, then one pool per change. ARGV: expected head, nonce, the changes as a JSON list of weir.project_pool rows.
--- Returns one of "applied", "stale", "absent" per change.
+-- Sets each pool's terms, refills included, unless Redis already holds that version or a newer one. The values are
+-- absolute, so applying a change twice is harmless. Counters are left alone. Empty terms have a pool forgotten.
+-- KEYS: head, entries. ARGV: expected head, nonce, then a pool's id and its terms per change.
+-- Returns one of "applied", "stale", "absent", "forgotten" per change.
 local head = require("lib/head")
-local pools = require("metering/pool")
+local entries = require("metering/entries")
+
+local key = KEYS[2]
+
+local function version(terms)
+  return tonumber(string.match(terms, "^%d+")) or 0
+end
 
 local diverged = head.diverged()
 if diverged then
   return diverged
 end
 
-local entries, held, tags = pools.fetch(), {}, {}
-for n, row in ipairs(cjson.decode(ARGV[3])) do
-  local pool = pools.decode(entries[n])
-  if pool and pool.version >= row.version then
-    tags[n] = "stale"
-  elseif pool and pool.month == row.credits[1][1] then
-    pools.take_settings(pool, row)
-    tags[n], held[n] = "applied", pool
+entries.open()
+local tags = {}
+for n = 3, #ARGV, 2 do
+  local pool, terms, tag = ARGV[n], ARGV[n + 1], "applied"
+  local held = redis.call("HGET", key, "t" .. pool)
+  if terms == "" then
+    redis.call("HDEL", key, "t" .. pool, "c" .. pool)
+    tag = "forgotten"
+  elseif not held then
+    tag = "absent"
+  elseif version(held) >= version(terms) then
+    tag = "stale"
   else
-    tags[n] = "absent"
+    redis.call("HSET", key, "t" .. pool, terms)
   end
-end
-
-head.advance()
-for n, tag in ipairs(tags) do
-  if tag == "applied" then
-    pools.store(KEYS[n + 1], held[n])
-  elseif tag == "absent" and entries[n] then
-    -- It is for another month, or in a layout that another version of weir would go on trusting.
-    redis.call("UNLINK", KEYS[n + 1])
-  end
+  tags[#tags + 1] = tag
 end
 return head.answer(tags)

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use jiff::tz::TimeZone;
 use poem::{Response, http::Method};
 use serde::{Deserialize, Serialize};
 
@@ -17,7 +16,7 @@ use super::{
 use crate::{
     error::{Error, Result},
     http::{Scope, headers::is_https},
-    store::{Caller, Class, Postgres},
+    store::{Caller, Class, Postgres, zones},
     telemetry,
     value::{Time, random_hex},
 };
@@ -83,10 +82,14 @@ pub async fn admit(admin: &Admin, request: &Request) -> Result<Option<Visit>> {
         return Ok(None);
     };
     Caller::key(&key.digest).adopt();
-    let state =
-        "SELECT weir.now(), time_zone, EXISTS (SELECT FROM weir.admin_spent_passes WHERE id = $1) FROM weir.settings";
-    let row = admin.database.class(Class::Reads).row(state, &[&pass.id]).await?;
-    let (now, zone, spent): (Time, &str, bool) = (row.try_get(0)?, row.try_get(1)?, row.try_get(2)?);
+    let state = "SELECT weir.now(), time_zone, weir.now() AT TIME ZONE time_zone,
+        EXISTS (SELECT FROM weir.admin_spent_passes WHERE id = $1) FROM weir.settings";
+    let mut connection = admin.database.class(Class::Reads).connection().await?;
+    let row = connection.row(state, &[&pass.id]).await?;
+    let (now, spent): (Time, bool) = (row.try_get(0)?, row.try_get(3)?);
+    let zone = zones::agreeing(&connection, row.try_get(1)?, now, row.try_get(2)?).await?;
+    connection.mark_idle();
+    drop(connection);
     if spent || now >= pass.expires_at {
         return Ok(None);
     }
@@ -110,7 +113,7 @@ pub async fn admit(admin: &Admin, request: &Request) -> Result<Option<Visit>> {
         notice: notice.and_then(|cookie| admin.seal.open(Purpose::Notice, cookie)),
         here: request.request.uri().to_string(),
         form: Fields::new(request.body.0.iter().cloned()),
-        zone: TimeZone::get(zone).map_err(Error::internal)?,
+        zone,
         vitals: admin.sampler.vitals(),
         pass,
         now,

@@ -21,7 +21,7 @@ pub async fn import(board: &str, options: Options, database: &Database) -> anyho
     let board = Name::new("--board", board)?;
     let zone: String =
         database.class(Class::Reads).value("SELECT time_zone FROM weir.find_board($1)", &[&board]).await?;
-    let mut import = Import::<Event>::open(options, FIELDS, &zone)?;
+    let mut import = Import::<Event>::open(options, FIELDS, &database.class(Class::Reads), &zone).await?;
     import.summary.add("replayed", 0);
     let recorder = Recorder::new(database, &Listener::default());
     let record = async |events| recorder.record(&board, events).await;

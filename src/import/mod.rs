@@ -21,7 +21,6 @@ use std::{
 
 use anyhow::{Context, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
-use jiff::tz::TimeZone;
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
 
@@ -34,7 +33,7 @@ use crate::{
     config::StoreConfig,
     error::Result,
     json,
-    store::{Class, Database, Stores, migrate},
+    store::{Class, Database, Postgres, Stores, migrate, zones},
     telemetry,
 };
 
@@ -98,8 +97,12 @@ pub async fn run(command: Command, config: &StoreConfig) -> anyhow::Result<ExitC
         Stores::new(config)
     };
     match command {
-        Command::Lines(options) => lines::import(Import::open(options, lines::FIELDS, &zone)?, &postgres).await,
-        Command::Usage(options) => usage::import(Import::open(options, usage::FIELDS, &zone)?, &stores()?).await,
+        Command::Lines(options) => {
+            lines::import(Import::open(options, lines::FIELDS, &postgres, &zone).await?, &postgres).await
+        }
+        Command::Usage(options) => {
+            usage::import(Import::open(options, usage::FIELDS, &postgres, &zone).await?, &stores()?).await
+        }
         Command::Events { board, options } => events::import(&board, options, &database).await,
     }
 }
@@ -116,10 +119,16 @@ struct Import<T> {
 }
 
 impl<T: DeserializeOwned + Clone + Send + 'static> Import<T> {
-    fn open(options: Options, fields: &'static [Field], zone: &str) -> anyhow::Result<Self> {
-        let zone = options.time_zone.as_deref().unwrap_or(zone);
-        let zone =
-            TimeZone::get(zone).with_context(|| format!("{zone} is not a time zone; write one such as Asia/Seoul"))?;
+    /// `zone` is for times that have no offset, unless the options name another.
+    async fn open(options: Options, fields: &'static [Field], postgres: &Postgres, zone: &str) -> anyhow::Result<Self> {
+        let mut connection = postgres.connection().await?;
+        if let Some(zone) = &options.time_zone {
+            let known =
+                connection.query("SELECT FROM pg_timezone_names WHERE lower(name) = lower($1)", &[zone]).await?;
+            ensure!(!known.is_empty(), "{zone} is not a time zone; write one such as Asia/Seoul");
+        }
+        let zone = zones::read(&connection, options.time_zone.as_deref().unwrap_or(zone)).await?;
+        connection.mark_idle();
         let (input, progress) = open_input(&options)?;
         let spelling = Spelling::new(zone, options.date_order, options.decimal);
         let mut rows = Rows::open(progress.wrap_read(input), fields, &options, spelling)?;

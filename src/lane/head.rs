@@ -2,6 +2,7 @@
 
 use std::{sync::LazyLock, time::Duration};
 
+use postgres_types::ToSql;
 use prometheus_client::metrics::counter::Counter;
 use redis::{FromRedisValue, Value};
 use tokio::time::{Instant, timeout_at};
@@ -19,11 +20,31 @@ static RESETS: LazyLock<Counter> =
 
 pub struct Head {
     redis: Redis,
+    pub(super) lane: String,
     key: String,
     /// What Redis should hold now.
     token: Vec<u8>,
+    /// Whether this turn has started a new generation, so that every older entry is absent.
     pub was_reset: bool,
     deadline: Instant,
+}
+
+/// The first three arguments of `weir.finish_turn`.
+pub struct Heads<'a> {
+    lanes: Vec<&'a str>,
+    tokens: Vec<String>,
+    resets: Vec<bool>,
+}
+
+impl<'a> Heads<'a> {
+    pub fn of(heads: &'a [Head]) -> Self {
+        let (lanes, tokens, resets) = heads.iter().map(|head| (&*head.lane, head.token(), head.was_reset)).collect();
+        Self { lanes, tokens, resets }
+    }
+
+    pub fn params(&self) -> [&(dyn ToSql + Sync); 3] {
+        [&self.lanes, &self.tokens, &self.resets]
+    }
 }
 
 enum Reply {
@@ -32,16 +53,23 @@ enum Reply {
 }
 
 impl Head {
-    pub fn new(redis: &Redis, lane: &str, stored: String, deadline: Instant) -> Self {
+    pub fn new(redis: &Redis, lane: &str, stored: &str, deadline: Instant) -> Self {
         LazyLock::force(&RESETS);
         let key = redis.lane_key(lane, "head");
-        Self { redis: redis.clone(), key, token: stored.into(), was_reset: false, deadline }
+        Self { redis: redis.clone(), lane: lane.to_owned(), key, token: stored.into(), was_reset: false, deadline }
     }
 
     pub fn token(&self) -> String {
         String::from_utf8_lossy(&self.token).into_owned()
     }
 
+    /// Takes a head that Redis doesn't hold. Once that is committed, whatever Redis has or receives late is void.
+    pub fn void(&mut self) {
+        self.token = random_hex::<16>().into();
+    }
+
+    /// Runs a script that follows `lua/lib/head.lua`, whose key and two arguments go ahead of these.
+    /// If Redis has another head, this resets the lane and runs the script again.
     pub async fn run<T: FromRedisValue>(&mut self, script: &Script, keys: &[String], args: &[&[u8]]) -> Result<T> {
         let keys: Vec<&str> = [&self.key].into_iter().chain(keys).map(String::as_str).collect();
         for _ in 0..4 {

@@ -8,4 +8,5 @@ mod head;
 mod turn;
 
 pub use batcher::Batcher;
-pub use turn::{Param, Turn, Write};
+pub use head::{Head, Heads};
+pub use turn::{Locked, Turn};

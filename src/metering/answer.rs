@@ -7,9 +7,7 @@ use serde::Serialize;
 use super::request::{Action, Request};
 use crate::value::{Name, Time};
 
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema, ToSql, FromSql, strum::EnumString, strum::IntoStaticStr,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema, ToSql, FromSql, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 #[postgres(name = "reason", rename_all = "snake_case")]

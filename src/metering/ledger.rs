@@ -1,26 +1,38 @@
 //! Ledger rows, on their way from and to Postgres.
 
+use foldhash::HashMap;
 use postgres_types::ToSql;
 use tokio_postgres::Row;
 
 use super::{
     answer::{Facts, Reason, Sources},
+    load::{CursorRow, Tally},
+    pool::Cursor,
     request::{Mode, Sent},
-    script::{Cursors, Dips},
+    state::State,
 };
 use crate::{
     error::Result,
-    lane::{Param, Turn, Write},
-    value::{Name, Time},
+    lane::{Head, Heads, Locked},
+    store::Statement,
+    value::{Day, Name, Time},
 };
+
+/// As in `weir.bucket_of`.
+const BUCKETS: i32 = 64;
+
+const EFFECTS_SQL: &str = "SELECT weir.record_effects($1, $2, $3)";
+const RECORD_SQL: &str =
+    "SELECT weir.finish_turn($1, $2, $3, weir.record_usage($4, $5, $6, $7, $8, $9, $10, $11, $12, $13,
+    $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24, $25, $26, $27, $28))";
 
 /// A query for [`Entry::read`]: its columns, then the given SQL, in which the ledger is `l`.
 macro_rules! select_entries {
     ($rest:literal) => {
         concat!(
-            "SELECT l.line, l.family, l.id, l.app, l.mode, l.sent_at, l.hold_seconds, l.settled, l.occurred_at, l.recorded_at,
-                l.day - date '1970-01-01', l.amount, l.individual, l.individual_lasting, l.shared, l.shared_lasting,
-                l.qos, l.overage, l.remaining, l.reason, l.wait_ms",
+            "SELECT l.line, l.family, l.id, l.app, l.mode, l.sent_at, l.hold_seconds, l.settled,
+                coalesce(l.occurred_at, l.recorded_at), l.recorded_at, l.day, l.amount, l.individual, l.individual_lasting,
+                l.shared, l.shared_lasting, l.qos, l.overage, l.remaining, l.reason, l.wait_ms, weir.charged_month(l.month, l.day)",
             $rest
         )
     };
@@ -34,7 +46,8 @@ pub struct Entry {
     pub sent: Sent,
     /// The final amount, if this is a settlement.
     pub settled: Option<i64>,
-    pub day: i32,
+    pub day: Day,
+    pub month: Day,
     pub facts: Facts,
 }
 
@@ -63,107 +76,152 @@ impl Entry {
             hold_seconds,
         };
         let (line, family, id) = (row.try_get(0)?, row.try_get(1)?, row.try_get(2)?);
-        Ok(Self { line, family, id, sent, settled: row.try_get(7)?, day: row.try_get(10)?, facts })
+        let (settled, day, month) = (row.try_get(7)?, row.try_get(10)?, row.try_get(21)?);
+        Ok(Self { line, family, id, sent, settled, day, month, facts })
+    }
+
+    /// What it adds to its line, and to its family if that gave any.
+    fn tallies(&self) -> impl Iterator<Item = Tally<&str>> {
+        let Sources { individual, individual_lasting, shared, shared_lasting, qos, overage } = self.facts.sources;
+        let (month, day, app) = (Some(self.month), Some(self.day), Some(self.sent.app()));
+        let own = Tally {
+            pool: self.line,
+            month,
+            day,
+            app,
+            taken: individual,
+            lasting: individual_lasting,
+            shared,
+            qos,
+            overage,
+        };
+        let family = self.family.filter(|_| shared != 0);
+        let family =
+            family.map(|pool| Tally { pool, month, taken: shared, lasting: shared_lasting, ..Tally::default() });
+        [own].into_iter().chain(family)
     }
 }
 
-/// A row to write. For a settlement, `sent` is its usage's.
-pub struct NewEntry<'a> {
-    pub line: i32,
-    pub family: Option<i32>,
-    pub id: &'a str,
-    pub sent: &'a Sent,
-    pub settled: Option<i64>,
-    pub day: i32,
-    pub facts: Facts,
+#[derive(Debug, ToSql)]
+#[postgres(name = "crossing")]
+pub struct CrossingRow {
+    pub pool: i32,
+    pub month: Day,
+    pub percents: Vec<i32>,
+    pub remaining: i64,
+    pub total: i64,
 }
 
-macro_rules! record_usage {
-    ($rest:literal) => {
-        concat!(
-            "SELECT weir.record_usage($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16,
-                $17, $18, $19, $20, $21, $22, $23, $24)",
-            $rest
-        )
-    };
+/// A turn's share of one bucket of the ledger's tail. Its rows are those from `first` to `last`, counted from 1.
+#[derive(Debug, ToSql)]
+#[postgres(name = "tail_part")]
+struct TailPart<'a> {
+    bucket: i32,
+    pools: Vec<i32>,
+    tallies: &'a [Tally<&'a str>],
+    first: i32,
+    last: i32,
 }
 
-/// What one run of the script leaves Postgres to store.
+/// What a turn leaves Postgres to store.
+#[derive(Default)]
 pub struct Records<'a> {
-    usage: Vec<Param<'a>>,
-    others: Vec<Write<'a>>,
+    /// In the order in which they were decided.
+    pub entries: Vec<Entry>,
+    /// By line and name.
+    pub cursors: HashMap<(i32, &'a str), Cursor>,
+    pub crossings: Vec<CrossingRow>,
+    /// Families that were refunded by lines which have left them.
+    pub former_families: Vec<i32>,
 }
 
-impl<'a> Records<'a> {
-    /// `former_families` are refunded by lines that have left them.
-    pub fn new(
-        lane: &'a str,
-        now: Time,
-        (pools, former_families): (Vec<i32>, Vec<i32>),
-        entries: &[NewEntry<'a>],
-        Cursors { line, app, month, rate, at_ms }: Cursors,
-        dips: Dips,
-    ) -> Self {
-        let mut usage = vec![param(lane), param(now), param(pools), param(former_families)];
-        usage.extend(columns(entries));
-        let mut others = Vec::new();
-        if !line.is_empty() {
-            let moved = vec![param(line), param(app), param(month), param(rate), param(at_ms)];
-            others.push(("SELECT weir.record_cursors($1, $2, $3, $4, $5)", moved));
-        }
-        if !dips.pool.is_empty() {
-            let Dips { pool, month, before, after, taken } = dips;
-            let dipped = vec![param(pool), param(month), param(before), param(after), param(taken)];
-            others.push(("SELECT weir.raise_alerts($1, $2, $3, $4, $5)", dipped));
-        }
-        Self { usage, others }
+type Column<'a> = Box<dyn ToSql + Send + Sync + 'a>;
+
+impl Records<'_> {
+    pub fn with_capacity(entries: usize) -> Self {
+        Self { entries: Vec::with_capacity(entries), ..Self::default() }
     }
 
-    pub fn into_writes(mut self) -> Vec<Write<'a>> {
-        self.others.push((record_usage!(""), self.usage));
-        self.others
+    /// Stores them with the lanes' heads and commits, in one round trip. After an error the outcome is unknown.
+    pub async fn commit(&self, locked: Locked, state: &State, heads: &[Head]) -> Result<()> {
+        let mut rows: Vec<(i32, &Entry)> = (0..).zip(&self.entries).collect();
+        rows.sort_unstable_by_key(|&(place, entry)| (entry.line % BUCKETS, entry.line, place));
+        let (tallies, columns, heads) = (self.tallies(), columns(&rows), Heads::of(heads));
+        let parts = tail_parts(&rows, &tallies);
+        let mut usage = Vec::from(heads.params());
+        usage.extend([&state.now as &(dyn ToSql + Sync), &state.last_seq, &parts]);
+        usage.extend(columns.iter().map(|column| &**column as &(dyn ToSql + Sync)));
+
+        let cursor = |(&(line, app), &Cursor { month, rate, at_ms })| CursorRow { line, month, rate, at_ms, app };
+        let cursors: Vec<_> = self.cursors.iter().map(cursor).collect();
+        let effects: Statement = (EFFECTS_SQL, &[&cursors, &self.crossings, &self.former_families]);
+        let any_effects = cursors.len() + self.crossings.len() + self.former_families.len() > 0;
+        let writes = Vec::from_iter(any_effects.then_some(effects).into_iter().chain([(RECORD_SQL, &usage[..])]));
+        locked.commit(&writes).await.map(drop)
     }
 
-    pub async fn commit(self, turn: Turn) -> Result<()> {
-        turn.commit_with(self.others, (record_usage!(", weir.finish_turn($1, $25, $26)"), self.usage)).await
+    /// One for each pool, month, day and app, in the order of their buckets.
+    fn tallies(&self) -> Vec<Tally<&str>> {
+        let mut tallies: Vec<_> = self.entries.iter().flat_map(Entry::tallies).collect();
+        tallies.sort_unstable_by_key(|tally| (tally.pool % BUCKETS, tally.pool, tally.month, tally.day, tally.app));
+        tallies.dedup_by(|next, sum| {
+            let same = (next.pool, next.month, next.day, next.app) == (sum.pool, sum.month, sum.day, sum.app);
+            if same {
+                sum.taken += next.taken;
+                sum.lasting += next.lasting;
+                sum.shared += next.shared;
+                sum.qos += next.qos;
+                sum.overage += next.overage;
+            }
+            same
+        });
+        tallies
     }
 }
 
-fn param<'a>(value: impl ToSql + Send + Sync + 'a) -> Param<'a> {
-    Box::new(value)
+fn tail_parts<'a>(rows: &[(i32, &Entry)], tallies: &'a [Tally<&'a str>]) -> Vec<TailPart<'a>> {
+    let rows_before = |bucket: i32| rows.partition_point(|(_, entry)| entry.line % BUCKETS < bucket) as i32;
+    let part = |tallies: &'a [Tally<&str>]| {
+        let (bucket, mut pools) = (tallies[0].pool % BUCKETS, Vec::from_iter(tallies.iter().map(|tally| tally.pool)));
+        pools.dedup();
+        TailPart { bucket, pools, tallies, first: rows_before(bucket) + 1, last: rows_before(bucket + 1) }
+    };
+    tallies.chunk_by(|a, b| a.pool % BUCKETS == b.pool % BUCKETS).map(part).collect()
 }
 
-/// The arrays that `weir.record_usage` takes after its first four arguments.
-fn columns<'a>(entries: &[NewEntry<'a>]) -> [Param<'a>; 20] {
+/// The arrays that `weir.record_usage` takes from `_place` on.
+fn columns<'a>(rows: &[(i32, &'a Entry)]) -> [Column<'a>; 22] {
     /// Trailing nulls are left off, and Postgres fills them in. For most columns that is all of them.
     fn column<'a, T: ToSql + Send + Sync + 'a>(
-        entries: &[NewEntry<'a>],
-        cell: impl Fn(&NewEntry<'a>) -> Option<T>,
-    ) -> Param<'a> {
-        let length = entries.iter().rposition(|entry| cell(entry).is_some()).map_or(0, |last| last + 1);
-        Box::new(entries[..length].iter().map(cell).collect::<Vec<_>>())
+        rows: &[(i32, &'a Entry)],
+        cell: impl Fn(&'a Entry) -> Option<T>,
+    ) -> Column<'a> {
+        let length = rows.iter().rposition(|(_, entry)| cell(entry).is_some()).map_or(0, |last| last + 1);
+        Box::new(rows[..length].iter().map(|(_, entry)| cell(entry)).collect::<Vec<_>>())
     }
     let nonzero = |amount: i64| (amount != 0).then_some(amount);
     [
-        column(entries, |e| Some(e.line)),
-        column(entries, |e| e.family),
-        column(entries, |e| Some(e.id)),
-        column(entries, |e| e.sent.app.as_deref()),
-        column::<Mode>(entries, |e| e.sent.mode.filter(|_| e.settled.is_none())),
-        column::<Time>(entries, |e| e.sent.occurred_at.filter(|_| e.settled.is_none())),
-        column(entries, |e| e.sent.hold_seconds),
-        column(entries, |e| e.settled),
-        column(entries, |e| Some(e.facts.occurred_at)),
-        column(entries, |e| Some(e.day)),
-        column(entries, |e| Some(e.facts.amount)),
-        column(entries, |e| Some(e.facts.sources.individual)),
-        column(entries, |e| nonzero(e.facts.sources.individual_lasting)),
-        column(entries, |e| Some(e.facts.sources.shared)),
-        column(entries, |e| nonzero(e.facts.sources.shared_lasting)),
-        column(entries, |e| nonzero(e.facts.sources.qos)),
-        column(entries, |e| nonzero(e.facts.sources.overage)),
-        column(entries, |e| e.facts.remaining),
-        column::<Reason>(entries, |e| e.facts.reason),
-        column(entries, |e| e.facts.wait_ms.and_then(nonzero)),
+        Box::new(rows.iter().map(|(place, _)| *place).collect::<Vec<_>>()),
+        column(rows, |e| Some(e.line)),
+        column(rows, |e| e.family),
+        column(rows, |e| Some(&*e.id)),
+        column(rows, |e| e.sent.app.as_deref()),
+        column::<Mode>(rows, |e| e.sent.mode.filter(|_| e.settled.is_none())),
+        column::<Time>(rows, |e| e.sent.occurred_at.filter(|_| e.settled.is_none())),
+        column(rows, |e| e.sent.hold_seconds),
+        column(rows, |e| e.settled),
+        column(rows, |e| Some(e.facts.occurred_at).filter(|&time| time != e.facts.recorded_at)),
+        column(rows, |e| Some(e.day)),
+        column(rows, |e| Some(e.month)),
+        column(rows, |e| Some(e.facts.amount)),
+        column(rows, |e| nonzero(e.facts.sources.individual)),
+        column(rows, |e| nonzero(e.facts.sources.individual_lasting)),
+        column(rows, |e| nonzero(e.facts.sources.shared)),
+        column(rows, |e| nonzero(e.facts.sources.shared_lasting)),
+        column(rows, |e| nonzero(e.facts.sources.qos)),
+        column(rows, |e| nonzero(e.facts.sources.overage)),
+        column(rows, |e| e.facts.remaining),
+        column::<Reason>(rows, |e| e.facts.reason),
+        column(rows, |e| e.facts.wait_ms.and_then(nonzero)),
     ]
 }

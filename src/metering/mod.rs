@@ -1,77 +1,157 @@
 //! Metering: quota decisions for lines and families, and the credit that they spend.
 //!
-//! A request is routed to its line's lane ([`router`]), batched with its neighbours, and answered by a [`turn`], in
-//! which Lua decides ([`script`]) and SQL records ([`ledger`]). Settings and credit are changed by stored functions,
-//! and reach Redis through the outbox.
+//! A request is routed to its line's lane ([`router`]), batched with its neighbours ([`sharing`]), and answered by a
+//! [`turn`]. That gets the pools from Redis ([`cache`]) or Postgres ([`load`]), puts each request to the [`rules`]
+//! ([`book`]), and records the answers ([`ledger`]). Settings and credit are changed by stored functions, and reach Redis
+//! through the outbox.
 
 mod answer;
 mod audit;
-mod calendar;
+mod book;
+mod cache;
+mod check;
 mod ledger;
-mod plan;
+mod load;
+pub mod pool;
 mod request;
 mod router;
 mod routes;
-mod script;
+pub mod rules;
+mod sharing;
+mod state;
 mod turn;
 mod upkeep;
 
-use std::collections::BTreeMap;
-
-pub use self::{
-    answer::{Answered, Decision, Outcome, Reason},
-    request::{Request, Usage},
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, atomic::AtomicU64},
 };
+
 use self::{
+    answer::Facts,
+    cache::Cache,
+    request::Action,
     router::{LaneNumber, Route, Router},
-    turn::{Item, Verdict},
+    sharing::Sharing,
+};
+pub use self::{
+    answer::{Answered, Decision, Reason, Sources},
+    request::{Mode, Request, Usage},
 };
 use crate::{
-    error::{Error, Result},
+    error::{Error, Result, code},
     lane::Batcher,
-    store::{Caller, Class, Database, Stores},
+    store::{Caller, Class, Database, Postgres, Stores},
     wiring::Wiring,
 };
 
 /// Must stay below the step of weir.ledger_seq.
 const MAX_TURN_ITEMS: usize = 2000;
-/// A request is sent on to another lane if its line moves while it waits.
-const ROUTING_ROUNDS: usize = 4;
+/// A request is sent again if its line moves, or its lane goes apart, while it waits.
+const ROUTING_ROUNDS: usize = 5;
 
 pub fn install(wiring: &mut Wiring) -> Metering {
     let metering = Metering::new(&wiring.stores);
     metering.routes(&mut wiring.api);
     metering.start(&wiring.tasks);
-    wiring.feeds.push(upkeep::FEED);
+    wiring.feeds.push(cache::FEED);
     wiring.checks.push(metering.audit());
     wiring.intakes.push(metering.intake());
     metering
 }
 
 #[derive(Clone)]
-pub struct Metering(std::sync::Arc<Shared>);
+pub struct Metering(Arc<Shared>);
 
 struct Shared {
     stores: Stores<Database>,
+    engine: Arc<Engine>,
+    queues: Batcher<Queue, Item, Verdict>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Queue {
+    Shared,
+    Lane(LaneNumber),
+    Checks,
+}
+
+/// What turns and checks work with.
+struct Engine {
+    turns: Postgres,
+    checks: Postgres,
+    cache: Cache,
     router: Router,
-    lanes: Batcher<LaneNumber, Item, Verdict>,
+    sharing: Sharing,
+    /// The time spent loading pools since the ledger was last folded.
+    loading_us: AtomicU64,
+}
+
+struct Item {
+    request: Request,
+    route: Route,
+}
+
+/// An item's facts and whether they were replayed, or `None` if it must be routed again.
+type Outcome = Option<Result<(Facts, bool)>>;
+
+enum Verdict {
+    Final(Result<Answered>),
+    Stray(Request),
+}
+
+impl Engine {
+    async fn work(self: Arc<Self>, queue: Queue, items: Vec<Item>) -> Result<Vec<Verdict>> {
+        let outcomes = match queue {
+            Queue::Checks => check::run(&self, &items).await?,
+            _ => self.take_turn(&items, queue == Queue::Shared).await?,
+        };
+        let verdict = |(Item { request, .. }, outcome): (Item, Outcome)| match outcome {
+            Some(answer) => Verdict::Final(answer.map(|(facts, replayed)| Answered { request, facts, replayed })),
+            None => Verdict::Stray(request),
+        };
+        Ok(items.into_iter().zip(outcomes).map(verdict).collect())
+    }
+
+    async fn take_turn(&self, items: &[Item], shared: bool) -> Result<Vec<Outcome>> {
+        let outcomes = turn::run(self, items, shared).await;
+        if outcomes.is_err() || items.len() >= sharing::BUSY_ITEMS {
+            self.sharing.set_apart(items.iter().map(|item| item.route.lane));
+        }
+        match outcomes {
+            Err(error) if shared && error.is(code::LOCKED) => Ok(vec![None; items.len()]),
+            outcomes => outcomes,
+        }
+    }
 }
 
 impl Metering {
     pub fn new(stores: &Stores<Database>) -> Self {
-        let router = Router::new(&stores.postgres.class(Class::Answers));
-        let turn_stores = stores.class(Class::Answers).for_caller(Caller::Work("deciding"));
-        let turn_router = router.clone();
-        let lanes = Batcher::new(MAX_TURN_ITEMS, move |lane, items| {
-            turn::run(turn_stores.clone(), turn_router.clone(), lane, items)
+        state::register_metrics();
+        let answers = stores.postgres.class(Class::Answers);
+        let engine = Arc::new(Engine {
+            turns: answers.for_caller(Caller::Work("deciding")),
+            checks: answers.for_caller(Caller::Work("checking")),
+            cache: Cache::new(&stores.redis),
+            router: Router::new(&answers),
+            sharing: Sharing::default(),
+            loading_us: AtomicU64::default(),
         });
-        Self(Shared { stores: stores.clone(), router, lanes }.into())
+        let worker = engine.clone();
+        let queues = Batcher::new(MAX_TURN_ITEMS, move |queue, items| worker.clone().work(queue, items));
+        Self(Shared { stores: stores.clone(), engine, queues }.into())
     }
 
     pub async fn answer(&self, mut request: Request) -> Result<Answered> {
-        for _ in 0..ROUTING_ROUNDS {
-            let route = self.0.router.route(&request.line).await?;
-            match self.0.lanes.submit_one(&route.lane, Item { request, route }).await? {
+        let Shared { engine, queues, .. } = &*self.0;
+        for round in 0..ROUTING_ROUNDS {
+            let route = engine.router.route(&request.line).await?;
+            let queue = match request.action {
+                Action::Check(_) => Queue::Checks,
+                _ if round > 0 || engine.sharing.is_apart(route.lane) => Queue::Lane(route.lane),
+                _ => Queue::Shared,
+            };
+            match queues.submit_one(&queue, Item { request, route }).await? {
                 Verdict::Final(answered) => return answered,
                 Verdict::Stray(stray) => request = stray,
             }
@@ -82,9 +162,10 @@ impl Metering {
     /// Gives the answers that the requests would get one by one, in order. Lanes share nothing, so they run side by side.
     pub async fn answer_all(&self, requests: Vec<Request>) -> Result<Vec<Result<Answered>>> {
         // Routing takes a query, which a refusal shouldn't.
-        let full = self.0.lanes.full();
-        let is_full =
-            |request: &Request| self.0.router.cached(&request.line).is_some_and(|route| full.contains(&route.lane));
+        let full = self.0.queues.full();
+        let is_full = |request: &Request| {
+            self.0.engine.router.cached(&request.line).is_some_and(|route| full.contains(&Queue::Lane(route.lane)))
+        };
         if !full.is_empty() && requests.iter().any(is_full) {
             return Err(Error::overloaded());
         }
@@ -94,7 +175,8 @@ impl Metering {
             if waiting.is_empty() {
                 break;
             }
-            let routes = self.0.router.routes(waiting.iter().map(|(_, request)| &request.line).collect()).await?;
+            let routes =
+                self.0.engine.router.routes(waiting.iter().map(|(_, request)| &request.line).collect()).await?;
             let mut by_lane = BTreeMap::<LaneNumber, (Vec<usize>, Vec<Item>)>::new();
             for ((place, request), route) in waiting.drain(..).zip(routes) {
                 match route {
@@ -105,8 +187,8 @@ impl Metering {
                 }
             }
             let (places, jobs): (Vec<_>, _) =
-                by_lane.into_iter().map(|(lane, (places, items))| (places, (lane, items))).unzip();
-            let verdicts = self.0.lanes.submit_all(jobs).await?;
+                by_lane.into_iter().map(|(lane, (places, items))| (places, (Queue::Lane(lane), items))).unzip();
+            let verdicts = self.0.queues.submit_all(jobs).await?;
             for (place, verdict) in places.into_iter().flatten().zip(verdicts.into_iter().flatten()) {
                 match verdict {
                     Verdict::Final(answered) => answers[place] = Some(answered),

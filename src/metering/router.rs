@@ -20,7 +20,7 @@ pub const ROUTES_SQL: &str = "SELECT name, line, family, lane, epoch FROM weir.r
 pub struct LaneNumber(u16);
 
 impl LaneNumber {
-    fn parse(name: &str) -> Option<Self> {
+    pub fn parse(name: &str) -> Option<Self> {
         name.strip_prefix("metering:")?.parse().ok().map(Self)
     }
 

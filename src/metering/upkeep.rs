@@ -1,23 +1,18 @@
-//! Metering's background work, and what it plugs into the relay and the streams.
+//! Metering's background work, and what it plugs into the streams.
 
-use std::time::Duration;
+use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 
 use super::{Metering, Request, Usage};
 use crate::{
     error::Result,
-    outbox::relay::Feed,
-    store::{Class, Script},
+    store::Class,
     stream::Intake,
-    tasks::Tasks,
+    tasks::{self, Tasks},
     telemetry,
     value::{Amount, Time},
 };
 
 const HOLDS_AT_ONCE: i64 = 2000;
-
-static APPLY: Script = Script::new("metering/apply");
-
-pub const FEED: Feed = Feed { lanes: "metering:", claim: "SELECT * FROM weir.relay_pools($1, $2)", script: &APPLY };
 
 impl Metering {
     pub fn start(&self, tasks: &Tasks) {
@@ -29,12 +24,17 @@ impl Metering {
     }
 
     pub fn start_folding(&self, tasks: &Tasks) {
-        tasks.chore(
-            "folding the ledger",
-            &self.0.stores.postgres,
-            Duration::from_secs(1),
-            "SELECT weir.fold_when_due()",
-        );
+        let (engine, postgres) = (self.0.engine.clone(), tasks::for_chores(&self.0.stores.postgres));
+        tasks.every("folding the ledger", Duration::from_millis(500), move || {
+            let (engine, postgres) = (engine.clone(), postgres.clone());
+            async move {
+                let loading_seconds = engine.loading_us.load(Relaxed) as f64 / 1e6;
+                if postgres.value("SELECT weir.fold_when_due($1)", &[&loading_seconds]).await? {
+                    engine.loading_us.store(0, Relaxed);
+                }
+                Ok(false)
+            }
+        });
     }
 
     pub fn intake(&self) -> Intake {

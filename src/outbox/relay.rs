@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use foldhash::HashMap;
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use tokio::time::{MissedTickBehavior, interval};
+use tokio_postgres::Row;
 
 use crate::{
     error::{Error, Result, code},
@@ -22,11 +23,18 @@ const MAX_LANES_AT_ONCE: usize = 3;
 pub struct Feed {
     /// What its lanes' names start with, such as `metering:`.
     pub lanes: &'static str,
-    /// Given a lane and a limit, returns `ids` (rows from `weir.due_outbox`), `keys` (entries in the lane) and
-    /// `changes` (a JSON list). It may add outbox rows of its own, such as the next step of a rebuild.
+    /// Given a lane and a limit, returns one row, whose `ids` are from `weir.due_outbox`. It may add outbox rows of its
+    /// own, such as the next step of a rebuild.
     pub claim: &'static str,
-    /// Run with those keys, and `changes` as its argument.
+    /// Turns that row into a call of the script.
+    pub changes: fn(&Row) -> Result<Changes>,
     pub script: &'static Script,
+}
+
+pub struct Changes {
+    /// The script's keys, as names within the lane.
+    pub entries: Vec<String>,
+    pub args: Vec<Vec<u8>>,
 }
 
 #[derive(Clone)]
@@ -96,7 +104,7 @@ impl Relay {
         for rows in rows.chunks(500) {
             let keys: Vec<_> = rows.iter().map(|row| self.stores.redis.lane_key(row.get("lane"), "head")).collect();
             let heads: Vec<Option<Vec<u8>>> = self.stores.redis.command(redis::cmd("MGET").arg(keys)).await?;
-            let has_work = |(row, head): &(&tokio_postgres::Row, Option<Vec<u8>>)| {
+            let has_work = |(row, head): &(&Row, Option<Vec<u8>>)| {
                 row.get("due") || head.as_deref() != Some(row.get::<_, &str>("head").as_bytes())
             };
             lanes.extend(rows.iter().zip(heads).filter(has_work).map(|(row, _)| row.get::<_, String>("lane")));
@@ -127,33 +135,44 @@ impl Relay {
             Err(error) if error.is("unknown_lane") => return Ok(Applied::Rows { more: false }),
             begun => begun?,
         };
-        let claimed = claimed.first().ok_or_else(|| Error::internal("a feed claimed nothing"))?;
+        let claimed = only(&claimed)?;
         let ids: Vec<i64> = claimed.try_get("ids")?;
-        let keys: Vec<_> = claimed.try_get::<_, Vec<&str>>("keys")?.iter().map(|name| turn.key(name)).collect();
-        let changes: &str = claimed.try_get("changes")?;
-
         if ids.is_empty() {
             turn.check().await?;
         } else {
-            match turn.run::<redis::Value>(feed.script, &keys, &[changes.as_bytes()]).await {
-                Err(error) if error.is(code::REDIS_REJECTED) => return Ok(Applied::Rejected { ids, error }),
+            match feed.apply(&mut turn, claimed).await {
+                Err(error) if error.is(code::REDIS_REJECTED) || error.is(code::INTERNAL) => {
+                    return Ok(Applied::Rejected { ids, error });
+                }
                 applied => applied?,
             };
             telemetry::report_recovery(code::REDIS_FULL, "Redis has room again");
         }
-        let was_reset = turn.was_reset();
+        let was_reset = turn.head.was_reset;
         let finished = turn.commit(&[("SELECT weir.finish_outbox($1, $2)", &[&lane, &ids])]).await?;
         Ok(Applied::Rows { more: was_reset || finished.iter().flatten().any(|row| row.get(0)) })
     }
 
     /// Counts an attempt against a row, unless Redis rejects the script even with no rows.
     async fn blame(&self, feed: &Feed, lane: &str, id: i64, error: &Error) -> Result<()> {
-        let (mut turn, []) = Turn::begin(&self.stores, lane, []).await?;
-        turn.run::<redis::Value>(feed.script, &[], &[b"[]"]).await?;
+        let (mut turn, [nothing]) = Turn::begin(&self.stores, lane, [(feed.claim, &[&lane, &0])]).await?;
+        feed.apply(&mut turn, only(&nothing)?).await?;
         turn.commit(&[("SELECT weir.fail_outbox($1, $2)", &[&id, &error.to_string()])]).await?;
         telemetry::report("relaying a row", error);
         Ok(())
     }
+}
+
+impl Feed {
+    async fn apply(&self, turn: &mut Turn, claimed: &Row) -> Result<()> {
+        let Changes { entries, args } = (self.changes)(claimed)?;
+        let keys: Vec<_> = entries.iter().map(|name| turn.key(name)).collect();
+        turn.run::<redis::Value>(self.script, &keys, &Vec::from_iter(args.iter().map(Vec::as_slice))).await.map(drop)
+    }
+}
+
+fn only(claimed: &[Row]) -> Result<&Row> {
+    claimed.first().ok_or_else(|| Error::internal("a feed claimed nothing"))
 }
 
 enum Applied {

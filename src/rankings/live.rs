@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     error::Result,
-    outbox::relay::Feed,
+    outbox::relay::{Changes, Feed},
     store::{Listener, Postgres, Redis, Script, Stores},
     tasks::Tasks,
     telemetry,
@@ -34,7 +34,12 @@ static READ: Script = Script::new("rankings/read");
 static LOST: LazyLock<Counter> =
     LazyLock::new(|| telemetry::register("ranking_reloads", "Live days found lost from Redis", Counter::default()));
 
-pub const FEED: Feed = Feed { lanes: "board:", claim: "SELECT * FROM weir.relay_days($1, $2)", script: &APPLY };
+pub const FEED: Feed =
+    Feed { lanes: "board:", claim: "SELECT * FROM weir.relay_days($1, $2)", changes, script: &APPLY };
+
+fn changes(claimed: &tokio_postgres::Row) -> Result<Changes> {
+    Ok(Changes { entries: claimed.try_get("keys")?, args: vec![claimed.try_get::<_, &str>("changes")?.into()] })
+}
 
 pub fn lane(board: i32) -> String {
     format!("board:{board}")

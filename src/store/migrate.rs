@@ -1,7 +1,7 @@
 //! Brings the schema up to date: refinery runs `sql/migrations`, then the functions and views are installed.
 //!
 //! Functions and views are edited in place, so `sql/revision` numbers their versions. A binary never replaces those
-//! of a later revision, which lets an older release run its own `migrate` after a rollback.
+//! of a later revision, which lets an older release run its own `migrate` after a rollback, as far back as the format is the same.
 
 use std::time::Duration;
 
@@ -15,6 +15,9 @@ use super::Database;
 use crate::error::Error;
 
 static SQL: Dir = include_dir!("$CARGO_MANIFEST_DIR/sql");
+
+/// The newest form of stored data that this binary can work with. A migration records it in `weir.installed`.
+const FORMAT: i32 = 2;
 
 /// Returns a line for each thing that it did.
 pub async fn run(postgres: &Database) -> Result<Vec<String>> {
@@ -33,6 +36,7 @@ pub async fn run(postgres: &Database) -> Result<Vec<String>> {
         .await
         .map_err(explained)?;
 
+    require_known_format(&client).await?;
     let mut runner = Runner::new(&migrations()?).set_abort_missing(false);
     runner.set_migration_table_name("weir.migrations");
     let mut done = apply(&runner, &mut client).await?;
@@ -75,6 +79,7 @@ async fn apply(runner: &Runner, client: &mut Client) -> Result<Vec<String>> {
 /// Fails unless the schema has everything that this binary needs.
 pub async fn require_current(postgres: &Database) -> Result<()> {
     let client = connect(postgres).await?;
+    require_known_format(&client).await?;
     let applied = match client.query_one("SELECT count(*) FROM weir.migrations", &[]).await {
         Ok(row) => row.get::<_, i64>(0),
         Err(error) if error.code() == Some(&SqlState::UNDEFINED_TABLE) => 0,
@@ -83,6 +88,23 @@ pub async fn require_current(postgres: &Database) -> Result<()> {
     if applied < migrations()?.len() as i64 || routines_are_behind(&client).await? {
         bail!("the database's schema is behind this version of weir, or lacks a part; run `weir migrate`");
     }
+    Ok(())
+}
+
+async fn require_known_format(client: &Client) -> Result<()> {
+    // Format 1 has no such column.
+    let format = match client
+        .query_one("SELECT coalesce((to_jsonb(i) -> 'format')::integer, 1) FROM weir.installed i", &[])
+        .await
+    {
+        Ok(row) => row.get(0),
+        Err(error) if error.code() == Some(&SqlState::UNDEFINED_TABLE) => 0,
+        Err(error) => return Err(explained(error)),
+    };
+    ensure!(
+        format <= FORMAT,
+        "the database has format {format}, and this version of weir knows formats up to {FORMAT}; run a newer weir, or restore a backup"
+    );
     Ok(())
 }
 
@@ -108,23 +130,41 @@ async fn routines_are_behind(client: &Client) -> Result<bool> {
     let missing = "SELECT EXISTS (
         SELECT unnest($1::text[]) EXCEPT SELECT proname::text FROM pg_proc WHERE pronamespace = 'weir'::regnamespace
         EXCEPT SELECT relname::text FROM pg_class WHERE relnamespace = 'weir'::regnamespace)";
-    Ok(row.get::<_, &str>(1) != digest() || client.query_one(missing, &[&routine_names()]).await?.get(0))
+    Ok(row.get::<_, &str>(1) != digest()
+        || client.query_one(missing, &[&Vec::from_iter(routines().flat_map(names_in))]).await?.get(0))
 }
 
-/// The names of all the functions, procedures and views.
-fn routine_names() -> Vec<&'static str> {
-    let definitions =
-        routines().flat_map(|file| text(file).lines()).filter(|line| line.starts_with("CREATE OR REPLACE"));
-    definitions.filter_map(|line| line.split_once("weir.")?.1.split(['(', ' ']).next()).collect()
+/// The names of a file's functions, procedures and views.
+fn names_in(file: &'static File<'static>) -> impl Iterator<Item = &'static str> {
+    let definitions = text(file).lines().filter(|line| line.starts_with("CREATE OR REPLACE"));
+    definitions.filter_map(|line| line.split_once("weir.")?.1.split(['(', ' ']).next())
 }
 
+/// Installs every file, and drops the functions that no file has replaced.
 async fn install_routines(client: &mut Client) -> Result<()> {
-    let transaction = client.transaction().await?;
+    let mut transaction = client.transaction().await?;
     transaction.batch_execute("SET LOCAL check_function_bodies = off").await?;
+    transaction
+        .batch_execute(include_str!("../../sql/functions/common/retire_functions.sql"))
+        .await
+        .map_err(explained)?;
+    transaction.batch_execute("SELECT weir.mark_functions_old()").await.map_err(explained)?;
     for file in routines() {
-        let installed = transaction.batch_execute(text(file)).await;
+        let attempt = transaction.transaction().await?;
+        let installed = match attempt.batch_execute(text(file)).await {
+            // A function's result or parameter names have changed. Views may use the old one until they are replaced.
+            Err(error) if error.code() == Some(&SqlState::INVALID_FUNCTION_DEFINITION) => {
+                attempt.rollback().await?;
+                transaction.execute("SELECT weir.set_functions_aside($1)", &[&Vec::from_iter(names_in(file))]).await?;
+                transaction.batch_execute(text(file)).await
+            }
+            Err(error) => Err(error),
+            Ok(()) => attempt.commit().await,
+        };
         installed.map_err(Error::from).with_context(|| format!("can't install sql/{}", file.path().display()))?;
     }
+    let retired = transaction.batch_execute("SELECT weir.drop_old_functions()").await;
+    retired.map_err(Error::from).context("can't drop a function that weir no longer has")?;
     transaction.batch_execute("SELECT weir.apply_access()").await.map_err(Error::from).context("can't grant access")?;
     transaction.execute("UPDATE weir.installed SET revision = $1, digest = $2", &[&revision(), &digest()]).await?;
     Ok(transaction.commit().await?)

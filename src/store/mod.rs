@@ -15,6 +15,7 @@ mod redis;
 mod redis_server;
 mod script;
 mod trust;
+pub mod zones;
 
 use anyhow::Context;
 

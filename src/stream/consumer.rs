@@ -227,7 +227,7 @@ impl Consumer {
                     (&entry.id, &entry.content()[..kept], error.code(), error.to_string())
                 })
                 .collect();
-            let bury = "SELECT weir.bury_entries($1, $2, $3, $4, $5)";
+            let bury = "SELECT weir.bury($1, $2, $3, $4, $5)";
             self.postgres.execute(bury, &[&self.intake.name, &ids, &payloads, &codes, &reasons]).await?;
         }
         Ok(())

@@ -96,7 +96,7 @@ pub const SERVER_ERRORS: &str = "
     END $$";
 const FAILING_TABLES: [&str; 5] = ["ledger", "ranking_events", "inbox_items", "room_tickets", "outbox"];
 const MISSING_FUNCTIONS: [&str; 6] =
-    ["record_usage", "store_batch", "store_notifications", "join_room", "read_room", "bury_entries"];
+    ["record_usage", "store_batch", "store_notifications", "join_room", "read_room", "bury"];
 /// A request that met a server error is answered within this time, even by a process that was frozen meanwhile.
 const ANSWERED_WITHIN: Duration = Duration::from_secs(15);
 

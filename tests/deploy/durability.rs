@@ -38,7 +38,7 @@ const WRITES: &[&str] = &[
     "revoke_key('ci')",
     "grant_access('reader', 'read')",
     "revoke_access('reader')",
-    "bury_entries('usage', '{1-0}', '{x}', '{invalid_value}', '{bad}')",
+    "bury('usage', '{1-0}', '{x}', '{invalid_value}', '{bad}')",
     "bury_loss('usage', 1)",
     "replay_dead_letter(1)",
     "discard_dead_letters('{1}')",

@@ -10,7 +10,7 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 
 use super::spend;
-use crate::support::{Pair, assert_has, proxy::Fault};
+use crate::support::{Pair, assert_has, eventually, proxy::Fault};
 
 /// Two processes, the first behind proxies, and a line that has spent 30 of its own 50 and has 100 in its family.
 struct Scene(Pair);
@@ -53,13 +53,24 @@ impl Scene {
         self.stack.assert_consistent().await;
     }
 
+    /// Returns once the first process reads pools from Redis, which it stops doing for a while after a fault.
+    async fn uses_redis(&self) {
+        let (mut read, usage) =
+            (self.redis.on(1, "\r\nc2\r\n", Fault::Delay(Duration::ZERO)), json!({"line": "one", "amount": 0}));
+        eventually("Redis is read", async || {
+            self.first.post("/v1/usage/check", usage.clone()).await.ok();
+            read.try_recv().is_ok()
+        })
+        .await;
+    }
+
     fn pool_keys(&self) -> Vec<String> {
-        self.stack.redis(&["KEYS", "weir:*:pool:*"])
+        self.stack.redis(&["KEYS", "weir:*:pools:*"])
     }
 }
 
-/// Marks the script call of a request, whose id Redis never sees.
-const DECIDING: &str = "[\"default\"]";
+/// Marks the script call that stores a turn's pools.
+const STORING: &str = "\r\nadd\r\n";
 
 #[tokio::test]
 async fn a_flush_hands_out_nothing_free() {
@@ -77,10 +88,10 @@ async fn a_restart_from_an_old_dump_undoes_nothing() {
     scene.stack.redis::<()>(&["SAVE"]);
     spend(&scene.first, "one", "a", 45).await;
     scene.stack.redis.kill();
-    assert_eq!(scene.try_once("b", 5).await, Some(503));
+    assert_eq!(scene.try_once("b", 5).await, Some(200));
     scene.stack.redis.resume().unwrap();
     assert!(!scene.pool_keys().is_empty(), "the dump was loaded");
-    scene.assert_spent(45, 1).await;
+    scene.assert_spent(50, 2).await;
 }
 
 #[tokio::test]
@@ -88,7 +99,7 @@ async fn any_one_key_may_be_evicted_or_overwritten() {
     let scene = Scene::start().await;
     spend(&scene.first, "one", "a", 25).await;
     let pools = scene.pool_keys();
-    let head = format!("{}head", pools[0].split_once("pool:").unwrap().0);
+    let head = format!("{}head", pools[0].split_once("pools:").unwrap().0);
     let mut spent = 25;
     for key in pools.iter().chain([&head]) {
         for damage in [
@@ -153,7 +164,8 @@ async fn a_script_that_is_repeated_late_or_unanswered_charges_once() {
         Fault::Silence,
     ];
     for (n, fault) in (1..).zip(faults) {
-        let fired = scene.redis.on(1, DECIDING, fault);
+        scene.uses_redis().await;
+        let fired = scene.redis.on(1, STORING, fault);
         assert_has(
             &spend(&scene.first, "one", &format!("{fault:?}"), 3).await,
             json!({"individual": 3, "remaining": 20 - 3 * n}),
@@ -161,13 +173,14 @@ async fn a_script_that_is_repeated_late_or_unanswered_charges_once() {
         fired.await.unwrap();
         tokio::time::sleep(2 * soon).await;
     }
+    scene.uses_redis().await;
     scene.assert_spent(18, 6).await;
 }
 
 #[tokio::test]
 async fn a_process_frozen_in_mid_turn_loses_its_lane() {
     let scene = Scene::start().await;
-    let deciding = scene.redis.on(1, DECIDING, Fault::Delay(Duration::from_millis(200)));
+    let deciding = scene.redis.on(1, STORING, Fault::Delay(Duration::from_millis(200)));
     let meanwhile = async {
         deciding.await.unwrap();
         scene.first.signal(Signal::SIGSTOP);
@@ -238,15 +251,15 @@ async fn racing_duplicates_over_two_processes_are_charged_once_through_flushes()
 }
 
 #[tokio::test]
-async fn a_fault_between_the_parts_of_a_long_turn_changes_no_answer() {
+async fn a_fault_in_a_long_turn_changes_no_answer() {
     let Pair { stack, first, redis, postgres, .. } = &Pair::start().await;
     stack.set_clock("2026-05-20T12:00:00Z").await;
     let late = Duration::from_millis(1);
     let cases = [
-        Some((redis, DECIDING, Fault::LoseRequest)),
-        Some((redis, DECIDING, Fault::LoseReply)),
-        Some((redis, DECIDING, Fault::RepeatBefore)),
-        Some((redis, DECIDING, Fault::RepeatAfter(late))),
+        Some((redis, STORING, Fault::LoseRequest)),
+        Some((redis, STORING, Fault::LoseReply)),
+        Some((redis, STORING, Fault::RepeatBefore)),
+        Some((redis, STORING, Fault::RepeatAfter(late))),
         Some((postgres, "id-500", Fault::LoseReply)),
         // Redis is full.
         None,
@@ -261,7 +274,7 @@ async fn a_fault_between_the_parts_of_a_long_turn_changes_no_answer() {
             .await;
         stack.outbox_drained().await;
         spend(first, &line, "warm", 1).await;
-        let fired = cue.map(|(proxy, needle, fault)| proxy.on(2, needle, fault));
+        let fired = cue.map(|(proxy, needle, fault)| proxy.on(if needle == STORING { 1 } else { 2 }, needle, fault));
         if fired.is_none() {
             stack.redis::<()>(&["CONFIG", "SET", "maxmemory", "1"]);
         }

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 
 use serde_json::json;
+use weir::metering::pool::Terms;
 
 use crate::{
     metering::spend,
@@ -43,6 +44,7 @@ async fn any_edited_total_is_found() {
             "UPDATE weir.credit_totals SET lasting = 6",
             json!({"total": "credit", "field": "lasting", "stored": 6, "expected": 5}),
         ),
+        ("DELETE FROM weir.history", json!({"total": "history", "name": "one", "stored": 0, "expected": 1})),
         ("UPDATE weir.ledger SET qos = 1", json!({"total": "daily", "field": "qos", "stored": 0, "expected": 1})),
         ("INSERT INTO weir.ledger SELECT * FROM weir.ledger", json!({"total": "daily", "field": "individual"})),
     ] {
@@ -64,17 +66,17 @@ async fn a_balance_edited_in_redis_is_found_and_repaired() {
     let (weir, stack) = start().await;
     spend(&weir, "one", "a", 6).await;
     let line: i32 = stack.value("SELECT weir.pool_id('line', 'one')").await;
-    let key = stack.redis::<Vec<String>>(&["KEYS", &format!("weir:*:pool:{line}")]).remove(0);
-    let credit = stack.redis::<Vec<u8>>(&["GET", &key]).windows(8).position(|bytes| bytes == 123_456f64.to_le_bytes());
-    redis::cmd("SETRANGE")
-        .arg((&key, credit.unwrap(), &1e9f64.to_le_bytes()[..]))
-        .exec(&mut stack.redis_connection())
-        .unwrap();
+    let key = stack.redis::<Vec<String>>(&["KEYS", "weir:*:pools:*"]).remove(0);
+    let entry: Vec<u8> = stack.redis(&["HGET", &key, &format!("t{line}")]);
+    let (version, terms) = entry.split_at(entry.iter().position(|&byte| byte == b':').unwrap() + 1);
+    let mut terms: Terms = postcard::from_bytes(terms).unwrap();
+    terms.allowances[0].1 = Some(1_000_000_000);
+    let edited = postcard::to_extend(&terms, version.to_vec()).unwrap();
+    redis::cmd("HSET").arg((&key, format!("t{line}"), edited)).exec(&mut stack.redis_connection()).unwrap();
 
     let report = stack.psql(REPORT).await;
     assert!(report.code == Some(3) && report.stderr.contains("1 differences in Redis"), "{report:?}");
-    let drift =
-        json!([{"kind": "line", "name": "one", "field": "credit", "redis": "1000000000", "postgres": "123456"}]);
+    let drift = json!([{"kind": "line", "name": "one", "field": "terms.allowances.0.1", "redis": "1000000000", "postgres": "123456"}]);
     assert_has(&stack.rows("SELECT * FROM weir.drift").await, drift);
     assert_has(&spend(&weir, "one", "b", 0).await, json!({"remaining": 123_455}));
     stack.psql(REPORT).await.ok();

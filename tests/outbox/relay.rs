@@ -28,8 +28,7 @@ async fn changes_wait_out_an_outage_with_no_attempt_counted_and_a_quiet_log() {
                 "SELECT weir.put_line('l' || n, 10), weir.refill('r' || n, 5, line => 'l' || n) FROM {lines}"
             ))
             .await;
-        let usage = json!({"id": "down", "line": "l1", "amount": 1});
-        assert_eq!(weir.try_send("POST", "/v1/usage", Some(&usage)).await.unwrap().header("retry-after"), "1");
+        assert_has(&spend(&weir, "l1", &format!("down-{part}"), 0).await, json!({"remaining": 14}));
         tokio::time::sleep(std::time::Duration::from_millis(50)).await;
     }
     let waiting = "SELECT status, count(*), max(attempts) FROM weir.outbox WHERE status <> 'done' GROUP BY 1";
@@ -78,10 +77,10 @@ async fn a_rejected_row_fails_and_dies_alone_while_its_line_stays_right() {
     stack.outbox_drained().await;
     spend(&weir, "l7", "a", 1).await;
 
-    // The script compares versions, and can't compare this one.
-    let projection = include_str!("../../sql/functions/metering/project_pool.sql");
-    let version = "CASE WHEN p.name = 'l7' AND NOT _with_usage THEN '\"bad\"' ELSE to_json(p.version) END AS version";
-    stack.sql(&projection.replace("p.version", version)).await;
+    // The relay is given this line without its allowance's month.
+    let claim = include_str!("../../sql/functions/metering/claim_pools.sql");
+    let spoil = "IF weir.pool_id('line', 'l7') = ANY (_pools) THEN allowances[1].month := NULL; END IF; END $$";
+    stack.sql(&claim.replace("END $$", spoil)).await;
     stack.sql("SELECT weir.put_line('l' || n, 20) FROM generate_series(1, 40) n").await;
     let not_done = "SELECT status, rows FROM weir.outbox_health WHERE status <> 'done'";
     eventually("the others are done", async || stack.rows(not_done).await == json!([{"status": "failed", "rows": 1}]))
@@ -95,13 +94,14 @@ async fn a_rejected_row_fails_and_dies_alone_while_its_line_stays_right() {
         stack.rows(not_done).await == json!([{"status": "dead", "rows": 1}])
     })
     .await;
-    let dead = stack.rows("SELECT attempts, last_error LIKE '%compare%' AS explained FROM weir.outbox_failures").await;
+    let dead =
+        stack.rows("SELECT attempts, last_error LIKE '%deserializing%' AS explained FROM weir.outbox_failures").await;
     assert_eq!(dead, json!([{"attempts": 10, "explained": true}]));
     assert_has(&spend(&weir, "l7", "c", 1).await, json!({"remaining": 17}));
     let report = stack.psql(&["-f", "sql/reconcile.sql"]).await;
     assert!(report.code == Some(3) && report.stderr.contains("1 failed or dead outbox rows"), "{report:?}");
 
-    stack.sql(projection).await;
+    stack.sql(claim).await;
     stack.sql("SELECT weir.retry_outbox(id) FROM weir.outbox_failures").await;
     stack.outbox_drained().await;
     stack.assert_consistent().await;

@@ -22,6 +22,8 @@ pub struct Stack {
     pub postgres: PrivatePostgres,
     pub redis: PrivateRedis,
     pub secrets: Secrets,
+    /// This build, unless `WEIR_TEST_BINARY` names another `weir`, such as an earlier release.
+    pub binary: String,
     /// For the helpers below, with none of weir's settings. It reconnects after a restart.
     pool: Pool,
     dir: TempDir,
@@ -48,7 +50,8 @@ impl Stack {
         );
         let redis = PrivateRedis::start(&dir.path().join("redis"), secrets.redis_port, &secrets.password, &[]);
         let pool = pool_for(&PrivatePostgres::url(secrets.postgres_port, &secrets.password));
-        Self { postgres: postgres.unwrap(), redis: redis.unwrap(), secrets, pool, dir }
+        let binary = std::env::var("WEIR_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_weir").into());
+        Self { postgres: postgres.unwrap(), redis: redis.unwrap(), secrets, binary, pool, dir }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -78,10 +81,9 @@ impl Stack {
         PrivateRedis::url(port, &self.secrets.password)
     }
 
-    /// The `weir` binary, set to use these stores and nothing from the caller's environment. `WEIR_TEST_BINARY` names
-    /// another one, such as an earlier release.
+    /// The `weir` binary, set to use these stores and nothing from the caller's environment.
     pub fn weir(&self) -> Command {
-        let mut command = Command::new(std::env::var("WEIR_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_weir").into()));
+        let mut command = Command::new(&self.binary);
         command.env_clear().env("DATABASE_URL", self.database_url()).env("REDIS_URL", self.redis_url());
         command.env("WEIR_ROOT_KEY", &self.secrets.key).current_dir(self.dir.path());
         command
@@ -190,6 +192,11 @@ impl Stack {
 
     pub fn redis_connection(&self) -> redis::Connection {
         redis::Client::open(self.redis_url()).unwrap().get_connection().unwrap()
+    }
+
+    /// For freezing it.
+    pub fn redis_pid(&self) -> nix::unistd::Pid {
+        nix::unistd::Pid::from_raw(self.redis::<redis::InfoDict>(&["INFO", "server"]).get("process_id").unwrap())
     }
 
     /// Runs a Redis command that must succeed.

@@ -2,7 +2,7 @@
 
 -- The greatest seq that a committed turn has taken.
 CREATE OR REPLACE FUNCTION weir.last_turn_seq() RETURNS TABLE (seq bigint) LANGUAGE sql STABLE AS $$
-    SELECT greatest((SELECT max(seq) FROM weir.unfolded), through) FROM weir.folded WHERE only_row
+    SELECT greatest((SELECT max(last_seq) FROM weir.lanes WHERE lane LIKE 'metering:%'), through) FROM weir.folded WHERE only_row
 $$;
 
 -- The sequences that would issue a number which is in use, each with the greatest in use. Every numbered column leads an index.

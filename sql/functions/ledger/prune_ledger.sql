@@ -1,5 +1,6 @@
 -- Does a step of applying retention_days, and returns whether there is more to do.
--- Once a day it moves the cut, never past an open hold. It then walks the table's pages, which needs no index.
+-- Once a day it moves the cut, never past an open hold. It then walks the pages of the ledger and of
+-- weir.history, which needs no index.
 CREATE OR REPLACE FUNCTION weir.prune_ledger() RETURNS boolean LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     step_pages constant integer := 500;
@@ -33,16 +34,20 @@ BEGIN
         WHERE ctid >= format('(%s,0)', s.prune_page)::tid AND ctid < format('(%s,0)', next_page)::tid AND day < s.pruned_before
         RETURNING *)
     INSERT INTO weir.pruned_totals AS t
-    SELECT pool, weir.month_of(day), sum(taken), coalesce(sum(lasting), 0), sum(shared), coalesce(sum(qos), 0), coalesce(sum(overage), 0)
+    SELECT pool, weir.charged_month(month, day), coalesce(sum(taken), 0), coalesce(sum(lasting), 0), coalesce(sum(shared), 0),
+        coalesce(sum(qos), 0), coalesce(sum(overage), 0)
     FROM (
-        SELECT line AS pool, day, individual AS taken, individual_lasting AS lasting, shared, qos, overage FROM pruned
+        SELECT line AS pool, month, day, individual AS taken, individual_lasting AS lasting, shared, qos, overage FROM pruned
         UNION ALL
-        SELECT family, day, shared, shared_lasting, 0, 0, 0 FROM pruned WHERE shared <> 0) parts
+        SELECT family, month, day, shared, shared_lasting, 0, 0, 0 FROM pruned WHERE shared <> 0) parts
     GROUP BY 1, 2
     ON CONFLICT (pool, month) DO UPDATE
     SET taken = t.taken + excluded.taken, lasting = t.lasting + excluded.lasting, shared = t.shared + excluded.shared,
         qos = t.qos + excluded.qos, overage = t.overage + excluded.overage;
-    UPDATE weir.settings
-    SET prune_page = CASE WHEN next_page * current_setting('block_size')::integer < pg_relation_size('weir.ledger') THEN next_page END;
+    DELETE FROM weir.history
+    WHERE ctid >= format('(%s,0)', s.prune_page)::tid AND ctid < format('(%s,0)', next_page)::tid AND last_day < s.pruned_before;
+    UPDATE weir.settings SET prune_page = CASE
+        WHEN next_page * current_setting('block_size')::integer < greatest(pg_relation_size('weir.ledger'), pg_relation_size('weir.history'))
+        THEN next_page END;
     RETURN true;
 END $$;

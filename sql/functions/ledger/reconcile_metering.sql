@@ -1,23 +1,29 @@
--- Metering's part of weir.reconcile(): daily, monthly and credit totals, and that no id is in the ledger twice.
+-- Metering's part of weir.reconcile(): daily, monthly and credit totals, that each line's history is long enough
+-- to list its rows, and that no id is in the ledger twice. The tail counts as stored.
 -- Days before the retention cut are checked a month at a time, against what was pruned.
 CREATE OR REPLACE FUNCTION weir.reconcile_metering()
 RETURNS TABLE (total text, kind text, name text, period date, item text, field text, stored numeric, expected numeric)
 LANGUAGE sql STABLE
 SET max_parallel_workers_per_gather = 0 SET work_mem = '128MB' SET jit = off SET enable_nestloop = off AS $$
     WITH cut AS (SELECT coalesce(pruned_before, '-infinity') AS day FROM weir.settings),
-    folded AS MATERIALIZED (SELECT pool, max(folded_seq) AS seq FROM weir.monthly_totals GROUP BY pool),
+    tail AS MATERIALIZED (SELECT u.* FROM weir.buckets() b, LATERAL (SELECT * FROM weir.tail_of(b.bucket) OFFSET 0) u),
+    tallies AS MATERIALIZED (
+        SELECT t.pool, t.month, t.day, t.app, sum(t.taken) AS taken, sum(t.lasting) AS lasting, sum(t.shared) AS shared,
+            sum(t.qos) AS qos, sum(t.overage) AS overage
+        FROM tail, unnest(tallies) t GROUP BY 1, 2, 3, 4),
     line_days AS MATERIALIZED (
-        SELECT l.line, l.day, coalesce(l.app, 'default') AS app, sum(l.individual) AS individual,
-            coalesce(sum(l.individual_lasting), 0) AS lasting, sum(l.shared) AS shared, coalesce(sum(l.qos), 0) AS qos,
-            coalesce(sum(l.overage), 0) AS overage
-        FROM weir.ledger l JOIN folded f ON f.pool = l.line AND l.seq <= f.seq
-        GROUP BY 1, 2, 3),
+        SELECT line, family, weir.charged_month(month, day) AS month, day, coalesce(app, 'default') AS app, count(*) AS answers,
+            sum(individual) AS individual, sum(individual_lasting) AS lasting, sum(shared) AS shared,
+            sum(shared_lasting) AS shared_lasting, sum(qos) AS qos, sum(overage) AS overage
+        FROM weir.ledger GROUP BY line, family, ledger.month, day, ledger.app),
     -- Each check lists what is stored (sign 1) and what it should equal (sign -1), field by field.
     sides (total, pool, period, item, sign, fields, amounts) AS (
         SELECT 'daily', line, CASE WHEN kept THEN day ELSE weir.month_of(day) END, CASE WHEN kept THEN app ELSE '' END, sign,
             '{individual,shared,qos,overage}'::text[], amounts
         FROM (
             SELECT line, day, app, 1 AS sign, ARRAY[individual, shared, qos, overage]::numeric[] AS amounts FROM weir.daily_totals
+            UNION ALL
+            SELECT pool, day, app, 1, ARRAY[taken, shared, qos, overage] FROM tallies WHERE day IS NOT NULL
             UNION ALL
             SELECT line, day, app, -1, ARRAY[individual, shared, qos, overage] FROM line_days
             UNION ALL
@@ -29,14 +35,14 @@ SET max_parallel_workers_per_gather = 0 SET work_mem = '128MB' SET jit = off SET
         FROM (
             SELECT pool, month, 1 AS sign, ARRAY[taken, lasting, shared, qos, overage]::numeric[] AS amounts FROM weir.monthly_totals
             UNION ALL
+            SELECT pool, month, 1, ARRAY[taken, lasting, shared, qos, overage] FROM tallies
+            UNION ALL
             SELECT pool, month, -1, ARRAY[taken, lasting, shared, qos, overage] FROM weir.pruned_totals
             UNION ALL
-            SELECT line, weir.month_of(day), -1, ARRAY[sum(individual), sum(lasting), sum(shared), sum(qos), sum(overage)]
+            SELECT line, month, -1, ARRAY[sum(individual), sum(lasting), sum(shared), sum(qos), sum(overage)]
             FROM line_days GROUP BY 1, 2
             UNION ALL
-            SELECT l.family, weir.month_of(l.day), -1, ARRAY[sum(l.shared), sum(l.shared_lasting)]
-            FROM weir.ledger l JOIN folded f ON f.pool = l.family AND l.seq <= f.seq
-            WHERE l.shared <> 0 GROUP BY l.family, l.day) months
+            SELECT family, month, -1, ARRAY[sum(shared), sum(shared_lasting)] FROM line_days WHERE family IS NOT NULL GROUP BY 1, 2) months
         UNION ALL
         SELECT 'credit', pool, month, '', 1, '{monthly,lasting}', ARRAY[monthly, lasting] FROM weir.credit_totals
         UNION ALL
@@ -48,6 +54,15 @@ SET max_parallel_workers_per_gather = 0 SET work_mem = '128MB' SET jit = off SET
         FROM (SELECT total, pool, period, item, sign, unnest(fields) AS field, unnest(amounts) AS amount FROM sides) cells
         WHERE amount <> 0 GROUP BY 1, 2, 3, 4, 5 HAVING sum(sign * amount) <> 0
         UNION ALL
+        SELECT 'history', line, NULL, '', 'rows', sum(listed), sum(answers)
+        FROM (
+            SELECT line, cardinality(seqs) AS listed, 0 AS answers FROM weir.history
+            UNION ALL
+            SELECT unnest(lines), 1, 0 FROM tail
+            UNION ALL
+            SELECT line, 0, answers FROM line_days) counts
+        GROUP BY line HAVING sum(listed) < sum(answers)
+        UNION ALL
         SELECT 'ledger', line, min(day), id, 'rows', count(*), 1
         FROM weir.stored_twice() GROUP BY line, id, settled IS NULL HAVING count(*) > 1)
     SELECT m.total, p.kind::text, p.name, m.period, nullif(m.item, ''), m.field, m.stored, m.expected
@@ -55,12 +70,15 @@ SET max_parallel_workers_per_gather = 0 SET work_mem = '128MB' SET jit = off SET
     ORDER BY 1, 2, 3, 4, 5, 6
 $$;
 
--- Ledger rows that may repeat another. Sorting 8-byte hashes is much quicker than sorting the ids.
-CREATE OR REPLACE FUNCTION weir.stored_twice() RETURNS SETOF weir.ledger
-LANGUAGE sql STABLE SET enable_hashagg = off SET enable_indexscan = off AS $$
-    SELECT * FROM weir.ledger WHERE hashtextextended(id, line) = ANY (ARRAY(
-        SELECT hash # CASE WHEN side = 1 THEN -1 ELSE 0 END
-        FROM (
-            SELECT hashtextextended(id, line) # CASE WHEN settled IS NULL THEN 0 ELSE -1 END AS hash
-            FROM weir.ledger GROUP BY 1 HAVING count(*) > 1) repeated, generate_series(0, 1) side))
-$$;
+-- Ledger rows that may repeat another. Sorting 8-byte hashes is much quicker than sorting the ids. A settlement has its
+-- usage's id, so it is hashed with another seed.
+CREATE OR REPLACE FUNCTION weir.stored_twice() RETURNS SETOF weir.ledger LANGUAGE plpgsql STABLE SET enable_hashagg = off AS $$
+DECLARE
+    repeated constant bigint[] := ARRAY(
+        SELECT hashtextextended(id, CASE WHEN settled IS NULL THEN line ELSE -line END) FROM weir.ledger GROUP BY 1 HAVING count(*) > 1);
+BEGIN
+    IF cardinality(repeated) > 0 THEN
+        RETURN QUERY SELECT * FROM weir.ledger
+        WHERE hashtextextended(id, CASE WHEN settled IS NULL THEN line ELSE -line END) IN (SELECT unnest(repeated));
+    END IF;
+END $$;

@@ -1,19 +1,28 @@
 -- Exact totals: what has been folded, plus the ledger's tail. These are plain SQL table functions, which the planner
 -- inlines, so a caller's filters reach the indexes and both parts come from one snapshot.
 
--- A pool's ledger rows that are not in its totals yet. A family's have no app.
-CREATE OR REPLACE FUNCTION weir.unfolded_usage(_pool integer)
-RETURNS TABLE (seq bigint, day date, app text, taken bigint, lasting bigint, shared bigint, qos bigint, overage bigint)
-LANGUAGE sql STABLE AS $$
-    SELECT tail.* FROM (SELECT coalesce(max(folded_seq), 0) AS seq FROM weir.monthly_totals WHERE pool = _pool OFFSET 0) folded,
-    LATERAL (
-        SELECT seq, day, coalesce(app, 'default'), individual, coalesce(individual_lasting, 0), shared,
-            coalesce(qos, 0), coalesce(overage, 0)
-        FROM weir.ledger WHERE line = _pool AND seq > folded.seq
-        UNION ALL
-        SELECT seq, day, NULL, shared, coalesce(shared_lasting, 0), 0, 0, 0
-        FROM weir.ledger WHERE family = _pool AND shared <> 0 AND seq > folded.seq
-        OFFSET 0) tail
+-- The part of the tail that holds a pool's usage. src/metering/ledger.rs sorts a turn's rows the same way.
+CREATE OR REPLACE FUNCTION weir.bucket_of(_pool integer) RETURNS integer LANGUAGE sql IMMUTABLE AS $$
+    SELECT _pool % 64
+$$;
+
+CREATE OR REPLACE FUNCTION weir.buckets() RETURNS TABLE (bucket integer) LANGUAGE sql IMMUTABLE AS $$
+    SELECT generate_series(0, weir.bucket_of(2147483647))
+$$;
+
+-- The month that a ledger row was charged in. Rows of format 1 don't say, and were all charged in their day's calendar month.
+CREATE OR REPLACE FUNCTION weir.charged_month(month date, day date) RETURNS date LANGUAGE sql IMMUTABLE AS $$
+    SELECT coalesce(month, weir.month_of(day))
+$$;
+
+-- A bucket's rows. The bound on seq skips those that are folded, which can't be vacuumed away while a dump runs.
+CREATE OR REPLACE FUNCTION weir.tail_of(_bucket integer) RETURNS SETOF weir.unfolded LANGUAGE sql STABLE AS $$
+    SELECT * FROM weir.unfolded WHERE bucket = _bucket AND seq > (SELECT through FROM weir.folded WHERE only_row)
+$$;
+
+-- A pool's usage that is not in its totals yet.
+CREATE OR REPLACE FUNCTION weir.unfolded_usage(_pool integer) RETURNS SETOF weir.tally LANGUAGE sql STABLE AS $$
+    SELECT t.* FROM weir.tail_of(weir.bucket_of(_pool)) u, unnest(u.tallies) t WHERE _pool = ANY (u.pools) AND t.pool = _pool
 $$;
 
 -- Rows that add up to a pool's usage by month.
@@ -22,7 +31,7 @@ RETURNS TABLE (month date, taken bigint, lasting bigint, shared bigint, qos bigi
 LANGUAGE sql STABLE AS $$
     SELECT month, taken, lasting, shared, qos, overage FROM weir.monthly_totals WHERE pool = _pool
     UNION ALL
-    SELECT weir.month_of(day), taken, lasting, shared, qos, overage FROM weir.unfolded_usage(_pool)
+    SELECT month, taken, lasting, shared, qos, overage FROM weir.unfolded_usage(_pool)
 $$;
 
 -- Rows that add up to a line's usage by day and app.

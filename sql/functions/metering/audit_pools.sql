@@ -7,10 +7,10 @@ $$;
 
 -- Stores an audit's differences: a JSON list of {id, field, redis, postgres}. Those that a change on its way through
 -- the outbox explains are dropped.
-CREATE OR REPLACE FUNCTION weir.record_pool_drift(_audit bigint, _differences text) RETURNS void LANGUAGE sql AS $$
+CREATE OR REPLACE FUNCTION weir.record_pool_drift(_audit bigint, _differences json) RETURNS void LANGUAGE sql AS $$
     INSERT INTO weir.audit_findings
     SELECT _audit, p.kind, p.name, d.field, d.redis, d.postgres
-    FROM json_to_recordset(_differences::json) d (id integer, field text, redis text, postgres text)
+    FROM json_to_recordset(_differences) d (id integer, field text, redis text, postgres text)
     JOIN weir.pools p USING (id)
     WHERE NOT EXISTS (SELECT FROM weir.unrelayed(ARRAY[d.id]))
 $$;

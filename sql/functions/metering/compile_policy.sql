@@ -1,4 +1,4 @@
--- Checks a policy and returns the rules that the decision script reads: times in epoch milliseconds, and windows as
+-- Checks a policy and returns the rules that src/metering/pool.rs reads: times in epoch milliseconds, and windows as
 -- [start, length] in minutes from Monday 00:00. Raises WR422 naming the first bad field.
 CREATE OR REPLACE FUNCTION weir.compile_policy(policy jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE

@@ -1,14 +1,42 @@
--- Projects, from one snapshot, each pool that is wanted or has an unrelayed change, on the days that it is paired
--- with, and the switches.
-CREATE OR REPLACE FUNCTION weir.load_pools(_pools integer[], _days integer[], _wanted integer[],
-    OUT switches_off text, OUT projections text)
-LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
-SET enable_hashagg = off SET plan_cache_mode = force_generic_plan AS $$
+-- What src/metering/load.rs builds pools from. The functions are stable, so each call reads one snapshot. Their callers
+-- use weir.keep_to_indexes, and OFFSET 0 keeps each lateral subquery to one index look-up a row.
+
+-- Pools' settings and credit.
+CREATE OR REPLACE FUNCTION weir.load_terms(_pools integer[], OUT terms weir.terms[], OUT allowances weir.allowances[], OUT credits weir.credit_totals[])
+LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    SELECT off.switches_off INTO switches_off FROM weir.switches_off() off;
-    SELECT coalesce(json_agg(projection), '[]') INTO projections
-    FROM (
-        SELECT pool, array_agg(date '1970-01-01' + day) AS days FROM unnest(_pools, _days) pair (pool, day)
-        WHERE pool IN (SELECT unnest(_wanted) UNION SELECT u.pool FROM weir.unrelayed(_pools) u) IS TRUE GROUP BY pool) chosen,
-        LATERAL (SELECT * FROM weir.project_pool(chosen.pool, chosen.days, true) OFFSET 0) projected;
+    SELECT ARRAY(SELECT (id, version, since, qos_rate, closed_at IS NOT NULL, alert_percents, rules)::weir.terms FROM weir.pools WHERE id = ANY (_pools)),
+        ARRAY(SELECT a FROM weir.allowances a WHERE pool = ANY (_pools) ORDER BY pool, month),
+        ARRAY(SELECT c FROM weir.credit_totals c WHERE pool = ANY (_pools) ORDER BY pool, month)
+    INTO terms, allowances, credits;
+END $$;
+
+-- The same with their usage, for the pools that are wanted and any of the others that has changed since the caller last
+-- looked. So all of them, and the switches, are as of now. _lines and _days are pairs.
+-- A tally may have only a month, or only a day. One of zeros gives a line's latest day of use.
+CREATE OR REPLACE FUNCTION weir.load_pools(_wanted integer[], _others integer[], _lines integer[], _days date[],
+    OUT terms weir.terms[], OUT allowances weir.allowances[], OUT credits weir.credit_totals[],
+    OUT tallies weir.tally[], OUT cursors weir.cursors[], OUT switches_off text[])
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    _pools constant integer[] := ARRAY(SELECT unnest(_wanted) UNION SELECT pool FROM weir.unrelayed(_others));
+BEGIN
+    SELECT * INTO terms, allowances, credits FROM weir.load_terms(_pools);
+    SELECT ARRAY(SELECT c FROM weir.cursors c WHERE line = ANY (_pools)), ARRAY(SELECT name FROM weir.switches_off())
+    INTO cursors, switches_off;
+    tallies := ARRAY(
+        SELECT (pool, month, NULL, NULL, taken, lasting, shared, qos, overage)::weir.tally FROM weir.monthly_totals WHERE pool = ANY (_pools)
+        UNION ALL
+        SELECT (line, NULL, day, app, individual, 0, shared, qos, overage)::weir.tally
+        FROM (SELECT * FROM unnest(_lines, _days) pair (wanted_line, wanted_day) WHERE wanted_line IN (SELECT unnest(_pools)) IS TRUE) pair,
+            LATERAL (SELECT * FROM weir.daily_totals WHERE line = wanted_line AND day = wanted_day OFFSET 0) d
+        UNION ALL
+        SELECT (pool, NULL, day, NULL, 0, 0, 0, 0, 0)::weir.tally
+        FROM unnest(_pools) pool, LATERAL (SELECT day FROM weir.daily_totals WHERE line = pool ORDER BY day DESC LIMIT 1) latest
+        UNION ALL
+        SELECT summed.*
+        FROM (SELECT weir.bucket_of(pool) AS bucket, array_agg(pool) AS pools FROM unnest(_pools) pool GROUP BY 1) wanted, LATERAL (
+            SELECT (t.pool, t.month, t.day, t.app, sum(t.taken), sum(t.lasting), sum(t.shared), sum(t.qos), sum(t.overage))::weir.tally
+            FROM weir.tail_of(wanted.bucket) u, unnest(u.tallies) t
+            WHERE u.pools && wanted.pools AND t.pool = ANY (wanted.pools) GROUP BY t.pool, t.month, t.day, t.app) summed);
 END $$;

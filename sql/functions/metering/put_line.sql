@@ -1,5 +1,5 @@
 -- Creates a line or replaces its settings, apart from its policy and, unless given, since. Reopens a closed line.
--- A change of family locks and resets the lanes on both sides. Raises WR404 if the family doesn't exist.
+-- A change of family locks the lanes on both sides. Raises WR404 if the family doesn't exist.
 CREATE OR REPLACE FUNCTION weir.put_line(
     line text, allowance numeric DEFAULT NULL, family text DEFAULT NULL, qos_rate numeric DEFAULT NULL,
     since text DEFAULT NULL, alert_percents integer[] DEFAULT NULL, unlimited boolean DEFAULT false)
@@ -30,7 +30,7 @@ BEGIN
     _since := coalesce(_since, old.since);
 
     IF old.family IS DISTINCT FROM _family THEN
-        PERFORM weir.void_lanes(weir.lock_pool(old.id, coalesce(_family, old.id)));
+        PERFORM weir.void_routes(weir.lock_pool(old.id, coalesce(_family, old.id)));
     END IF;
     IF old.since <> _since THEN
         PERFORM weir.require_open(least(old.since, _since));
@@ -47,6 +47,6 @@ BEGIN
         UPDATE weir.pools
         SET family = _family, qos_rate = _qos_rate, since = _since, alert_percents = _percents, closed_at = NULL
         WHERE id = old.id;
-        PERFORM weir.announce(old.id, 'line');
+        PERFORM weir.announce(old.id, CASE WHEN old.family IS DISTINCT FROM _family THEN 'move' ELSE 'line' END);
     END IF;
 END $$;

@@ -1,4 +1,3 @@
--- The switches that are off, as a JSON object.
-CREATE OR REPLACE FUNCTION weir.switches_off() RETURNS TABLE (switches_off text) LANGUAGE sql STABLE AS $$
-    SELECT coalesce(json_object_agg(name, true), '{}')::text FROM weir.switches WHERE NOT enabled
+CREATE OR REPLACE FUNCTION weir.switches_off() RETURNS TABLE (name text) LANGUAGE sql STABLE AS $$
+    SELECT name FROM weir.switches WHERE NOT enabled
 $$;

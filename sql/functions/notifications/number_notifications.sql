@@ -24,7 +24,7 @@ BEGIN
     outcomes := weir.append_notifications(
         taken.ids, taken.scopes, taken.recipients, taken.kinds, taken.titles, taken.bodies, taken.data, taken.times);
     IF 'conflict' = ANY (outcomes) THEN
-        PERFORM weir.bury_entries('notifications', array_agg('sql-' || c.arrival),
+        PERFORM weir.bury('notifications', array_agg('sql-' || c.arrival),
             array_agg(convert_to((to_jsonb(c) - '{arrival,scope,outcome}'::text[])::text, 'UTF8')), array_agg('id_conflict'::text),
             array_agg('a different notification took this id while the transaction that called weir.notify was open'::text))
         FROM unnest(taken.arrivals, taken.scopes, outcomes, taken.ids, taken.recipients, taken.kinds, taken.titles, taken.bodies, taken.data)

@@ -104,9 +104,9 @@ pub struct History {
 pub async fn history(visit: &Visit, reader: &Reader, lines: &[i32]) -> Result<History> {
     if let Some(id) = visit.query.optional("id") {
         let by_id = "
-            SELECT u.* FROM weir.stored_usage($1, array_fill($2::text, ARRAY[cardinality($1::integer[])])) l JOIN weir.pools p ON p.id = l.line,
-                LATERAL (SELECT * FROM weir.usage WHERE line = p.name AND seq = l.seq OFFSET 0) u
-            WHERE l.id = $2 ORDER BY l.seq DESC";
+            SELECT u.* FROM weir.stored_usage($1, array_fill($2::text, ARRAY[cardinality($1::integer[])])) l,
+                weir.shown_row(l.line, l.id, l.seq) u
+            ORDER BY l.seq DESC";
         return Ok(History { decisions: reader.rows(by_id, &[&lines, &id]).await?, older: None });
     }
     let (before, limited) = (visit.query.parsed("before")?.unwrap_or(i64::MAX), visit.query.has("limited"));
@@ -114,17 +114,15 @@ pub async fn history(visit: &Visit, reader: &Reader, lines: &[i32]) -> Result<Hi
     let each = if limited { SEARCHED_ROWS / lines.len().max(1) as i64 } else { shown + 1 };
     let newest = "
         SELECT u.* FROM (
-            SELECT p.name, l.seq FROM weir.pools p, LATERAL (
-                SELECT seq, reason FROM weir.ledger WHERE line = p.id AND seq < $2 ORDER BY seq DESC LIMIT $3) l
-            WHERE p.id = ANY ($1) AND (l.reason IS NOT NULL OR NOT $4) ORDER BY l.seq DESC LIMIT $5) l,
-            LATERAL (SELECT * FROM weir.usage WHERE line = l.name AND seq = l.seq OFFSET 0) u
+            SELECT l.line, l.id, l.seq FROM unnest($1::integer[]) wanted, weir.line_history(wanted, $2, $3) l
+            WHERE l.reason IS NOT NULL OR NOT $4 ORDER BY l.seq DESC LIMIT $5) l,
+            weir.shown_row(l.line, l.id, l.seq) u
         ORDER BY l.seq DESC";
     let mut decisions: Vec<Decision> = reader.rows(newest, &[&lines, &before, &each, &limited, &(shown + 1)]).await?;
     let older = match (cut(&mut decisions, shown).map(|last| last.seq), lines) {
         (None, [line]) if limited => {
-            let last_searched =
-                "(SELECT seq FROM weir.ledger WHERE line = $1 AND seq < $2 ORDER BY seq DESC OFFSET $3 LIMIT 1)";
-            reader.value(last_searched, &[line, &before, &(each - 1)]).await?
+            let last_searched = "(SELECT min(seq) FROM weir.line_history($1, $2, $3) HAVING count(*) = $3)";
+            reader.value(last_searched, &[line, &before, &each]).await?
         }
         (older, [_]) => older,
         _ => None,
@@ -137,13 +135,13 @@ pub async fn history(visit: &Visit, reader: &Reader, lines: &[i32]) -> Result<Hi
 pub async fn latest_denials(reader: &Reader) -> Result<Vec<Decision>> {
     let tail = "
         SELECT u.* FROM (
-            SELECT line + 0 AS line, max(seq) AS seq FROM weir.ledger
+            SELECT * FROM (SELECT DISTINCT ON (line + 0) line, id, seq FROM weir.ledger
             WHERE ctid >= (
                     SELECT format('(%s,0)', greatest(pg_relation_size('weir.ledger') / current_setting('block_size')::integer - 600, 0))::tid)
-                AND reason IS NOT NULL AND individual = 0 AND shared = 0 AND coalesce(qos, 0) = 0
+                AND reason IS NOT NULL AND coalesce(individual, 0) = 0 AND coalesce(shared, 0) = 0 AND coalesce(qos, 0) = 0
                 AND recorded_at > (SELECT weir.now() - interval '1 day')
-            GROUP BY line + 0 ORDER BY 2 DESC LIMIT 6) l,
-            LATERAL (SELECT * FROM weir.usage WHERE line = (SELECT name FROM weir.pools WHERE id = l.line) AND seq = l.seq OFFSET 0) u
+            ORDER BY line + 0, seq DESC) last ORDER BY seq DESC LIMIT 6) l,
+            weir.shown_row(l.line, l.id, l.seq) u
         ORDER BY l.seq DESC";
     reader.rows(tail, &[]).await
 }

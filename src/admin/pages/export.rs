@@ -79,12 +79,9 @@ fn download(visit: Visit, family: Option<i32>, first: Option<String>) -> Respons
 
 async fn page(visit: &Visit, place: &Place) -> Result<Vec<Row>> {
     let newest = "
-        SELECT l.seq, u.* FROM (
-            SELECT seq FROM weir.ledger WHERE line = (SELECT weir.pool_id('line', $1)) AND seq < $2 ORDER BY seq DESC LIMIT $3) l,
-        LATERAL (
-            SELECT ARRAY[id, line, family, app, kind, outcome, reason, weir.rfc3339(occurred_at), weir.rfc3339(recorded_at)] AS texts,
-                ARRAY[amount, individual, shared, qos, overage] AS numbers
-            FROM weir.usage WHERE line = $1 AND seq = l.seq OFFSET 0) u
+        SELECT l.seq, ARRAY[u.amount, u.individual, u.shared, u.qos, u.overage] AS numbers,
+            ARRAY[u.id, u.line, u.family, u.app, u.kind, u.outcome, u.reason, weir.rfc3339(u.occurred_at), weir.rfc3339(u.recorded_at)] AS texts
+        FROM weir.line_history(weir.pool_id('line', $1), $2, $3) l, weir.shown_row(l.line, l.id, l.seq) u
         ORDER BY l.seq DESC";
     read(visit).await?.rows(newest, &[&place.line, &place.before, &PAGE_ROWS]).await
 }

@@ -7,12 +7,24 @@ use super::policy::Policy;
 use crate::{
     error::Result,
     http::{Access, Api, Call, Json},
-    store::Postgres,
+    lane::Batcher,
+    metering::router::unknown_line,
+    store::{Caller, Postgres},
     value::Name,
 };
 
+/// A line's policy may take tens of kilobytes.
+const MAX_BATCH_LINES: usize = 128;
+
+/// Reads of one key and month share a statement.
+type LineReads = Batcher<(Caller, Option<String>), Name, Option<LineBalance>>;
+
 pub fn routes(api: &mut Api, postgres: &Postgres) {
-    api.route("GET /v1/lines/{line}", Access::READ, postgres, line, "Read a line's settings and balance");
+    let reader = postgres.clone();
+    let lines: LineReads = Batcher::new(MAX_BATCH_LINES, move |(party, month), names| {
+        describe_lines(reader.for_caller(party), names, month)
+    });
+    api.route("GET /v1/lines/{line}", Access::READ, &lines, line, "Read a line's settings and balance");
     api.route(
         "GET /v1/families/{family}",
         Access::READ,
@@ -84,8 +96,19 @@ struct FamilyQuery {
     cursor: Option<Name>,
 }
 
-async fn line(postgres: Postgres, call: Call<(), LineQuery>) -> Result<Json<LineBalance>> {
-    describe(&postgres, "line", &call.path("line")?, call.query.month, None).await
+async fn line(lines: LineReads, call: Call<(), LineQuery>) -> Result<Json<LineBalance>> {
+    let line = call.path("line")?;
+    let balance = lines.submit_one(&(Caller::current().party(), call.query.month), line.clone()).await?;
+    balance.map(Json).ok_or_else(|| unknown_line(&line))
+}
+
+async fn describe_lines(
+    postgres: Postgres,
+    lines: Vec<Name>,
+    month: Option<String>,
+) -> Result<Vec<Option<LineBalance>>> {
+    let rows = postgres.query("SELECT weir.describe_pools('line', $1, $2, NULL)", &[&lines, &month]).await?;
+    rows.iter().map(|row| Ok(row.try_get::<_, Option<postgres_types::Json<_>>>(0)?.map(|json| json.0))).collect()
 }
 
 async fn family(postgres: Postgres, call: Call<(), FamilyQuery>) -> Result<Json<FamilyBalance>> {

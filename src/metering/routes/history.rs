@@ -12,12 +12,12 @@ use crate::{
     metering::{
         Decision,
         answer::Settlement,
+        book::unknown_usage,
         ledger::{Entry, select_entries},
-        plan::unknown_usage,
         request::Mode,
     },
     store::Postgres,
-    value::{Name, Time, date_of},
+    value::{Name, Time},
 };
 
 pub fn routes(api: &mut Api, postgres: &Postgres) {
@@ -62,7 +62,7 @@ impl LedgerRow {
             app: entry.sent.app().to_owned(),
             amount: facts.amount,
             mode: entry.settled.is_none().then(|| entry.sent.mode.unwrap_or_default()),
-            month: date_of(entry.day).strftime("%Y-%m").to_string(),
+            month: entry.month.date().strftime("%Y-%m").to_string(),
             occurred_at: facts.occurred_at,
             recorded_at: facts.recorded_at,
         })
@@ -85,7 +85,7 @@ async fn list(postgres: Postgres, call: Call<(), PageQuery>) -> Result<Json<Page
     let before = call.query.cursor.as_deref().map_or(Ok(i64::MAX), cursor)?;
     let page = select_entries!(
         ", l.seq, (SELECT name FROM weir.pools WHERE id = l.family) AS family_name
-        FROM weir.ledger l WHERE l.line = $1 AND l.seq < $2 ORDER BY l.seq DESC LIMIT $3"
+        FROM weir.line_history($1, $2, $3) l ORDER BY l.seq DESC"
     );
     let rows = postgres.query(page, &[&line_id(&postgres, &line).await?, &before, &(limit + 1)]).await?;
     let item = |row: &Row| Ok((row.get::<_, i64>("seq").to_string(), LedgerRow::new(&line, &Entry::read(row)?, row)?));
@@ -96,10 +96,10 @@ async fn get(postgres: Postgres, call: Call) -> Result<Json<StoredUsage>> {
     let (line, id) = (call.path("line")?, call.path("id")?);
     let stored = select_entries!(
         ", (SELECT name FROM weir.pools WHERE id = l.family) AS family_name
-        FROM weir.stored_usage(ARRAY[$1::integer], ARRAY[$2::text]) l WHERE l.line = $1 AND l.id = $2 ORDER BY l.seq"
+        FROM weir.stored_usage(ARRAY[$1::integer], ARRAY[$2::text]) l ORDER BY l.seq"
     );
     let rows = postgres.query(stored, &[&line_id(&postgres, &line).await?, &id]).await?;
-    let first = rows.first().ok_or_else(|| unknown_usage(Some(&id)))?;
+    let first = rows.first().ok_or_else(|| unknown_usage(&id))?;
     let usage = LedgerRow::new(&line, &Entry::read(first)?, first)?;
     let settlement = rows.get(1).map(Entry::read).transpose()?;
     let settlement =

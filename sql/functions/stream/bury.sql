@@ -1,5 +1,5 @@
 -- Stores stream entries that can never succeed. One that is already there, as after a replay, gets the new reason.
-CREATE OR REPLACE FUNCTION weir.bury_entries(_stream text, _entries text[], _payloads bytea[], _codes text[], _reasons text[])
+CREATE OR REPLACE FUNCTION weir.bury(_stream text, _entries text[], _payloads bytea[], _codes text[], _reasons text[])
 RETURNS void LANGUAGE sql AS $$
     SELECT weir.commit_durably();
     INSERT INTO weir.dead_entries (stream, entry, payload, code, reason)
