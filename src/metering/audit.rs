@@ -57,7 +57,7 @@ async fn audit_page(stores: &Stores, cache: &Cache, audit: i64, lane: LaneNumber
     let held: BTreeMap<_, _> = ids.into_iter().zip(pools).filter_map(|(id, pool)| Some((id, pool?))).collect();
     let (lines, days): (Vec<_>, Vec<_>) =
         held.iter().flat_map(|(&id, pool)| days_of(pool, today).into_iter().map(move |day| (id, day))).unzip();
-    let truth = turn.row(LOAD_SQL, &[&Vec::from_iter(held.keys()), &Vec::<i32>::new(), &lines, &days]).await?;
+    let truth = turn.query(LOAD_SQL, &[&Vec::from_iter(held.keys()), &Vec::<i32>::new(), &lines, &days]).await?;
 
     let (mut differences, mut wrong) = (Vec::new(), Vec::new());
     for (id, truth) in load::pools(&truth, &lines, &days)?.0 {

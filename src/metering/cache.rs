@@ -34,8 +34,13 @@ static STORE_WHEN_FULL: Script = Script::allowing_oom("metering/store");
 static APPLY: Script = Script::new("metering/apply");
 static APPLY_WHEN_FULL: Script = Script::allowing_oom("metering/apply");
 
-pub const FEED: Feed =
-    Feed { lanes: "metering:", claim: "SELECT * FROM weir.claim_pools($1, $2)", changes, script: &APPLY };
+/// The arrays come as columns, as in [`load::LOAD_SQL`], and `ids` only in the first row.
+const CLAIM_SQL: &str =
+    "SELECT CASE WHEN first = 1 THEN c.ids END AS ids, lists.* FROM weir.claim_pools($1, $2) c, LATERAL (
+    SELECT generate_series(1, 1) AS first, unnest(forgotten) AS forgotten, unnest(terms) AS terms,
+        unnest(allowances) AS allowances, unnest(credits) AS credits) lists";
+
+pub const FEED: Feed = Feed { lanes: "metering:", claim: CLAIM_SQL, changes, script: &APPLY };
 
 #[derive(Clone)]
 pub struct Cache {
@@ -64,14 +69,15 @@ fn decode(terms: &Value, counters: &Value) -> Option<Pool> {
     Some(Pool { terms: postcard::from_bytes(terms).ok()?, counters: postcard::from_bytes(bytes(counters)?).ok()? })
 }
 
-fn encode(terms: &Terms) -> Result<Vec<u8>> {
-    let mut entry = Vec::with_capacity(64);
-    write!(entry, "{}:", terms.version).map_err(Error::internal)?;
-    postcard::to_extend(terms, entry).map_err(Error::internal)
+fn encode(terms: &Terms, mut out: Vec<u8>) -> Result<Vec<u8>> {
+    write!(out, "{}:", terms.version).map_err(Error::internal)?;
+    postcard::to_extend(terms, out).map_err(Error::internal)
 }
 
-fn field(kind: u8, pool: i32) -> Vec<u8> {
-    [&[kind], itoa::Buffer::new().format(pool).as_bytes()].concat()
+/// Appends the name of a pool's terms (`t`) or counters (`c`) in its lane's hash.
+fn put_field(out: &mut Vec<u8>, kind: u8, pool: i32) {
+    out.push(kind);
+    out.extend_from_slice(itoa::Buffer::new().format(pool).as_bytes());
 }
 
 impl Cache {
@@ -86,8 +92,11 @@ impl Cache {
     pub async fn try_read(&self, lane: LaneNumber, pools: &[i32]) -> Result<Reading> {
         let mut command = redis::Cmd::with_capacity(3 + 2 * pools.len(), 64 + 16 * pools.len());
         command.arg("HMGET").arg(self.key(lane)).arg("head");
-        for &pool in pools {
-            command.arg(field(b't', pool)).arg(field(b'c', pool));
+        let mut field = Vec::new();
+        for (kind, pool) in pools.iter().flat_map(|&pool| [(b't', pool), (b'c', pool)]) {
+            field.clear();
+            put_field(&mut field, kind, pool);
+            command.arg(&field[..]);
         }
         match self.redis.command(&command).await? {
             Value::Array(values) if values.len() == 1 + 2 * pools.len() => Ok(Reading(values)),
@@ -97,18 +106,22 @@ impl Cache {
 
     /// Stores pools' counters, and the terms of those that are marked. Either way the lane has a new head afterwards.
     pub async fn write(&self, lane: LaneNumber, head: &mut Head, pools: &[(i32, &Pool, bool)]) -> Result<()> {
-        let mut entries = Vec::with_capacity(2 * pools.len());
+        // All the fields and values are written to one buffer, and then cut at their ends.
+        let (mut buffer, mut ends) = (Vec::with_capacity(64 * pools.len()), vec![0]);
         for &(id, Pool { terms, counters }, with_terms) in pools {
-            if with_terms {
-                entries.extend([field(b't', id), encode(terms)?]);
+            for &kind in if with_terms { &b"tc"[..] } else { b"c" } {
+                put_field(&mut buffer, kind, id);
+                ends.push(buffer.len());
+                buffer = match kind {
+                    b't' => encode(terms, buffer)?,
+                    _ => postcard::to_extend(counters, buffer).map_err(Error::internal)?,
+                };
+                ends.push(buffer.len());
             }
-            entries.extend([
-                field(b'c', id),
-                postcard::to_extend(counters, Vec::with_capacity(64)).map_err(Error::internal)?,
-            ]);
         }
         let keys = [self.key(lane)];
-        let mut args = Vec::from_iter([&b"add"[..]].into_iter().chain(entries.iter().map(Vec::as_slice)));
+        let mut args =
+            Vec::from_iter([&b"add"[..]].into_iter().chain(ends.windows(2).map(|ends| &buffer[ends[0]..ends[1]])));
         let store = async {
             match head.run::<()>(&STORE, &keys, &args).await {
                 Err(error) if error.is(code::REDIS_FULL) => {
@@ -166,11 +179,11 @@ fn forgetting(pool: i32) -> [Vec<u8>; 2] {
     [pool.to_string().into(), Vec::new()]
 }
 
-/// What the relay gives `apply.lua` for a row of `weir.claim_pools`.
-fn changes(claimed: &Row) -> Result<Changes> {
-    let mut args: Vec<_> = claimed.try_get::<_, Vec<i32>>("forgotten")?.into_iter().flat_map(forgetting).collect();
+/// What the relay gives `apply.lua` for what it has claimed.
+fn changes(claimed: &[Row]) -> Result<Changes> {
+    let mut args: Vec<_> = load::column(claimed, "forgotten")?.into_iter().flat_map(forgetting).collect();
     for (id, pool) in load::terms(claimed)? {
-        args.extend([id.to_string().into(), encode(&pool.terms)?]);
+        args.extend([id.to_string().into(), encode(&pool.terms, Vec::new())?]);
     }
     Ok(Changes { entries: vec![ENTRIES.into()], args })
 }

@@ -11,7 +11,9 @@ use super::{
 use crate::{error::Result, value::Day};
 
 /// Takes the pools that are wanted, the others in use, and pairs of a line and a day.
-pub const LOAD_SQL: &str = "SELECT * FROM weir.load_pools($1, $2, $3, $4)";
+/// Each array comes as a column, because Postgres takes a kilobyte for every field that it sends until the row is done.
+pub const LOAD_SQL: &str = "SELECT unnest(terms) AS terms, unnest(allowances) AS allowances, unnest(credits) AS credits,
+    unnest(tallies) AS tallies, unnest(cursors) AS cursors, unnest(switches_off) AS switches_off FROM weir.load_pools($1, $2, $3, $4)";
 
 #[derive(FromSql)]
 #[postgres(name = "terms")]
@@ -69,17 +71,23 @@ pub struct CursorRow<App> {
     pub app: App,
 }
 
-/// The pools in a row that has the columns of `weir.load_terms`, with nothing counted.
-pub fn terms(row: &Row) -> Result<HashMap<i32, Pool>> {
+/// A column's values, which end at its first null.
+pub fn column<'r, T: FromSql<'r>>(rows: &'r [Row], name: &str) -> Result<Vec<T>> {
+    let place = rows.first().and_then(|row| row.columns().iter().position(|column| column.name() == name));
+    Ok(rows.iter().map_while(|row| row.try_get(place?).transpose()).collect::<Result<_, _>>()?)
+}
+
+/// The pools in rows that have the columns of `weir.load_terms`, with nothing counted.
+pub fn terms(rows: &[Row]) -> Result<HashMap<i32, Pool>> {
     let pool = |SettingsRow { pool, version, since, qos_rate, closed, alert_percents, rules }| {
         let terms = Terms { version, since, qos_rate, closed, alert_percents, policy: rules.0, ..Terms::default() };
         (pool, Pool { terms, ..Pool::default() })
     };
-    let mut pools: HashMap<_, _> = row.try_get::<_, Vec<SettingsRow>>("terms")?.into_iter().map(pool).collect();
-    for AllowanceRow { pool, month, amount } in row.try_get::<_, Vec<_>>("allowances")? {
+    let mut pools: HashMap<_, _> = column(rows, "terms")?.into_iter().map(pool).collect();
+    for AllowanceRow { pool, month, amount } in column(rows, "allowances")? {
         pools.entry(pool).and_modify(|pool| pool.terms.allowances.push((month, amount)));
     }
-    for CreditRow { pool, month, monthly, lasting } in row.try_get::<_, Vec<_>>("credits")? {
+    for CreditRow { pool, month, monthly, lasting } in column(rows, "credits")? {
         pools.entry(pool).and_modify(|Pool { terms, .. }| {
             terms.month_credit.extend((monthly != 0).then_some((month, monthly)));
             terms.lasting_credit += lasting;
@@ -88,14 +96,13 @@ pub fn terms(row: &Row) -> Result<HashMap<i32, Pool>> {
     Ok(pools)
 }
 
-/// The pools in a row of [`LOAD_SQL`]. They know every month, and the days that it was given.
-pub fn pools(row: &Row, lines: &[i32], days: &[Day]) -> Result<(HashMap<i32, Pool>, SwitchesOff)> {
-    let mut pools = terms(row)?;
+/// The pools in the rows of [`LOAD_SQL`]. They know every month, and the days that it was given.
+pub fn pools(rows: &[Row], lines: &[i32], days: &[Day]) -> Result<(HashMap<i32, Pool>, SwitchesOff)> {
+    let mut pools = terms(rows)?;
     for (&line, &day) in lines.iter().zip(days) {
         pools.entry(line).and_modify(|line| line.count_day(day, "", 0));
     }
-    for Tally { pool, month, day, app, taken, lasting, shared, qos, overage } in
-        row.try_get::<_, Vec<Tally<&str>>>("tallies")?
+    for Tally { pool, month, day, app, taken, lasting, shared, qos, overage } in column::<Tally<&str>>(rows, "tallies")?
     {
         let (Some(pool), total) = (pools.get_mut(&pool), taken + shared + qos + overage) else { continue };
         if let Some(month) = month {
@@ -107,7 +114,7 @@ pub fn pools(row: &Row, lines: &[i32], days: &[Day]) -> Result<(HashMap<i32, Poo
             pool.count_day(day, app.unwrap_or_default(), total);
         }
     }
-    for CursorRow { line, month, rate, at_ms, app } in row.try_get::<_, Vec<CursorRow<&str>>>("cursors")? {
+    for CursorRow { line, month, rate, at_ms, app } in column::<CursorRow<&str>>(rows, "cursors")? {
         pools
             .entry(line)
             .and_modify(|line| _ = line.counters.cursors.insert(app.into(), Cursor { month, rate, at_ms }));
@@ -115,5 +122,5 @@ pub fn pools(row: &Row, lines: &[i32], days: &[Day]) -> Result<(HashMap<i32, Poo
     for Pool { counters, .. } in pools.values_mut() {
         counters.months.listed.sort_by_key(|(month, _)| *month);
     }
-    Ok((pools, SwitchesOff::named(&row.try_get::<_, Vec<_>>("switches_off")?)))
+    Ok((pools, SwitchesOff::named(&column(rows, "switches_off")?)))
 }

@@ -203,8 +203,8 @@ impl Pools {
         days.dedup();
         let ((lines, days), others): ((Vec<_>, Vec<_>), Vec<_>) =
             (days.into_iter().unzip(), self.held.keys().copied().collect());
-        let row = connection.row(LOAD_SQL, &[&wanted, &others, &lines, &days]).await?;
-        let (mut loaded, off) = load::pools(&row, &lines, &days)?;
+        let rows = connection.query(LOAD_SQL, &[&wanted, &others, &lines, &days]).await?;
+        let (mut loaded, off) = load::pools(&rows, &lines, &days)?;
         LOADED.inc_by(loaded.len() as u64);
         engine.loading_us.fetch_add(started.elapsed().as_micros() as u64, Relaxed);
 

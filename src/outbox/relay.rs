@@ -23,11 +23,11 @@ const MAX_LANES_AT_ONCE: usize = 3;
 pub struct Feed {
     /// What its lanes' names start with, such as `metering:`.
     pub lanes: &'static str,
-    /// Given a lane and a limit, returns one row, whose `ids` are from `weir.due_outbox`. It may add outbox rows of its
+    /// Given a lane and a limit, returns rows, of which the first has `ids` from `weir.due_outbox`. It may add outbox rows of its
     /// own, such as the next step of a rebuild.
     pub claim: &'static str,
-    /// Turns that row into a call of the script.
-    pub changes: fn(&Row) -> Result<Changes>,
+    /// Turns those rows into a call of the script.
+    pub changes: fn(&[Row]) -> Result<Changes>,
     pub script: &'static Script,
 }
 
@@ -135,12 +135,11 @@ impl Relay {
             Err(error) if error.is("unknown_lane") => return Ok(Applied::Rows { more: false }),
             begun => begun?,
         };
-        let claimed = only(&claimed)?;
-        let ids: Vec<i64> = claimed.try_get("ids")?;
+        let ids: Vec<i64> = claimed.first().ok_or_else(|| Error::internal("a feed claimed nothing"))?.try_get("ids")?;
         if ids.is_empty() {
             turn.check().await?;
         } else {
-            match feed.apply(&mut turn, claimed).await {
+            match feed.apply(&mut turn, &claimed).await {
                 Err(error) if error.is(code::REDIS_REJECTED) || error.is(code::INTERNAL) => {
                     return Ok(Applied::Rejected { ids, error });
                 }
@@ -156,7 +155,7 @@ impl Relay {
     /// Counts an attempt against a row, unless Redis rejects the script even with no rows.
     async fn blame(&self, feed: &Feed, lane: &str, id: i64, error: &Error) -> Result<()> {
         let (mut turn, [nothing]) = Turn::begin(&self.stores, lane, [(feed.claim, &[&lane, &0])]).await?;
-        feed.apply(&mut turn, only(&nothing)?).await?;
+        feed.apply(&mut turn, &nothing).await?;
         turn.commit(&[("SELECT weir.fail_outbox($1, $2)", &[&id, &error.to_string()])]).await?;
         telemetry::report("relaying a row", error);
         Ok(())
@@ -164,15 +163,11 @@ impl Relay {
 }
 
 impl Feed {
-    async fn apply(&self, turn: &mut Turn, claimed: &Row) -> Result<()> {
+    async fn apply(&self, turn: &mut Turn, claimed: &[Row]) -> Result<()> {
         let Changes { entries, args } = (self.changes)(claimed)?;
         let keys: Vec<_> = entries.iter().map(|name| turn.key(name)).collect();
         turn.run::<redis::Value>(self.script, &keys, &Vec::from_iter(args.iter().map(Vec::as_slice))).await.map(drop)
     }
-}
-
-fn only(claimed: &[Row]) -> Result<&Row> {
-    claimed.first().ok_or_else(|| Error::internal("a feed claimed nothing"))
 }
 
 enum Applied {

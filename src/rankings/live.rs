@@ -37,7 +37,8 @@ static LOST: LazyLock<Counter> =
 pub const FEED: Feed =
     Feed { lanes: "board:", claim: "SELECT * FROM weir.relay_days($1, $2)", changes, script: &APPLY };
 
-fn changes(claimed: &tokio_postgres::Row) -> Result<Changes> {
+fn changes(claimed: &[tokio_postgres::Row]) -> Result<Changes> {
+    let claimed = &claimed[0];
     Ok(Changes { entries: claimed.try_get("keys")?, args: vec![claimed.try_get::<_, &str>("changes")?.into()] })
 }
 

@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::{add_dead_outbox_row, press, press_beside, signed_in, spend, start};
 use crate::{
+    metering::edit_allowance_in_redis,
     notifications::receiver::{Answer, Receiver},
     support::{assert_has, eventually},
 };
@@ -123,11 +124,7 @@ async fn outbox_rows_are_retried_dead_letters_replayed_or_discarded_and_drift_fo
     assert_eq!(stack.rows("SELECT * FROM weir.dead_letters").await, json!([]));
 
     spend(&weir, "ana", "second", 0).await;
-    let line: i32 = stack.value("SELECT weir.pool_id('line', 'ana')").await;
-    let key = stack.redis::<Vec<String>>(&["KEYS", &format!("weir:*:pool:{line}")]).remove(0);
-    let credit = stack.redis::<Vec<u8>>(&["GET", &key]).windows(8).position(|bytes| bytes == 123_456f64.to_le_bytes());
-    let edit = (&key, credit.unwrap(), &777_777f64.to_le_bytes()[..]);
-    redis::cmd("SETRANGE").arg(edit).exec(&mut stack.redis_connection()).unwrap();
+    edit_allowance_in_redis(&stack, "ana", 777_777).await;
     press(&browser, "Run an audit").await;
     browser.wait_for_text("Differences repaired: 1").await;
     browser.wait_for_text("777777").await;

@@ -5,13 +5,17 @@ use std::{
     time::{Duration, Instant},
 };
 
-use nix::sys::signal::Signal;
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use tokio::time::sleep;
 
 use weir::{config::StoreConfig, dev::PrivatePostgres};
 
 use super::{Run, now_ms, straight_to};
+use crate::metering::spend;
 use crate::support::{
     Process, Stack,
     proxy::{Fault, Proxy},
@@ -40,6 +44,8 @@ pub enum Kind {
     ServerError,
     DropPostgresConnections,
     KillRedis,
+    FreezeRedis,
+    MakeRedisReadOnly,
     FlushRedis,
     RollBackRedis,
     FillRedis,
@@ -52,7 +58,7 @@ pub enum Kind {
 }
 
 /// Faults that stop everything for a while are rare, so that there is traffic for the others to spoil.
-const WEIGHTS: [(Kind, u32); 15] = [
+const WEIGHTS: [(Kind, u32); 17] = [
     (Kind::KillProcess, 4),
     (Kind::FreezeProcess, 3),
     (Kind::CrashPostgres, 1),
@@ -60,6 +66,8 @@ const WEIGHTS: [(Kind, u32); 15] = [
     (Kind::ServerError, 4),
     (Kind::DropPostgresConnections, 4),
     (Kind::KillRedis, 2),
+    (Kind::FreezeRedis, 1),
+    (Kind::MakeRedisReadOnly, 1),
     (Kind::FlushRedis, 5),
     (Kind::RollBackRedis, 4),
     (Kind::FillRedis, 3),
@@ -100,12 +108,19 @@ const MISSING_FUNCTIONS: [&str; 6] =
 /// A request that met a server error is answered within this time, even by a process that was frozen meanwhile.
 const ANSWERED_WITHIN: Duration = Duration::from_secs(15);
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Stopped {
+    Dead,
+    Frozen(Pid),
+    ReadOnly,
+}
+
 /// How a fault that lasts is ended.
 #[derive(PartialEq)]
 enum Mend {
     Restart(usize),
     Thaw(usize),
-    ResumeRedis,
+    ResumeRedis(Stopped),
     MakeRoom,
     EndServerError,
     ReplaceOldPrimary,
@@ -136,8 +151,8 @@ impl Victims {
                 Duration::from_millis(*[50, 300, 1000, 4500].choose(&mut rng).unwrap()),
             );
             let waits_for = |mend: Mend| mends.iter().any(|(_, waiting)| *waiting == mend);
-            let (redis_down, process_down) =
-                (waits_for(Mend::ResumeRedis), waits_for(Mend::Restart(process)) || waits_for(Mend::Thaw(process)));
+            let redis_down = mends.iter().any(|(_, waiting)| matches!(waiting, Mend::ResumeRedis(_)));
+            let process_down = waits_for(Mend::Restart(process)) || waits_for(Mend::Thaw(process));
             let mut mend = None;
             match kind {
                 Kind::KillProcess | Kind::FreezeProcess if process_down => continue,
@@ -188,10 +203,9 @@ impl Victims {
                     continue;
                 }
                 _ if redis_down => continue,
-                Kind::KillRedis => {
-                    self.stack.redis.kill();
-                    mend = Some(Mend::ResumeRedis);
-                }
+                // Room can't be made in a Redis that is frozen.
+                Kind::FreezeRedis if waits_for(Mend::MakeRoom) => continue,
+                Kind::KillRedis | Kind::FreezeRedis | Kind::MakeRedisReadOnly => mend = Some(self.stop_redis(kind)),
                 Kind::FlushRedis => self.stack.redis(&["FLUSHALL"]),
                 Kind::FlushScripts => self.stack.redis(&["SCRIPT", "FLUSH"]),
                 Kind::RollBackRedis => {
@@ -222,12 +236,40 @@ impl Victims {
             self.mend(run, mend).await;
         }
         self.processes.iter_mut().for_each(Process::assert_unharmed);
+        // Every process must decide while Redis stays out of action.
+        for kind in [Kind::KillRedis, Kind::FreezeRedis, Kind::MakeRedisReadOnly] {
+            let mend = self.stop_redis(kind);
+            for process in &self.processes {
+                spend(process, "probe", &format!("{kind:?} {}", process.port), 1).await;
+            }
+            self.mend(run, mend).await;
+            *counts.entry(kind).or_default() += 1;
+        }
         // Every run ends with a failover, so that the time to recover from one is always measured.
         self.fail_over(run).await;
         *counts.entry(Kind::FailOver).or_default() += 1;
         counts.insert(Kind::PostgresWire, self.postgres.iter().map(Proxy::fired).sum());
         counts.insert(Kind::RedisWire, self.redis.fired());
         counts
+    }
+
+    fn stop_redis(&mut self, kind: Kind) -> Mend {
+        Mend::ResumeRedis(match kind {
+            Kind::KillRedis => {
+                self.stack.redis.kill();
+                Stopped::Dead
+            }
+            Kind::FreezeRedis => {
+                let pid = self.stack.redis_pid();
+                kill(pid, Signal::SIGSTOP).unwrap();
+                Stopped::Frozen(pid)
+            }
+            _ => {
+                // Its own port is a primary that it will never sync with.
+                self.stack.redis::<()>(&["REPLICAOF", "127.0.0.1", &self.stack.redis.port.to_string()]);
+                Stopped::ReadOnly
+            }
+        })
     }
 
     async fn fail_over(&mut self, run: &Run) {
@@ -296,7 +338,9 @@ impl Victims {
                 self.standby = Some(Standby::start(&self.stack, old_primary.port).await);
             }
             Mend::Thaw(process) => self.processes[process].signal(Signal::SIGCONT),
-            Mend::ResumeRedis => self.stack.redis.resume().unwrap(),
+            Mend::ResumeRedis(Stopped::Dead) => self.stack.redis.resume().unwrap(),
+            Mend::ResumeRedis(Stopped::Frozen(pid)) => kill(pid, Signal::SIGCONT).unwrap(),
+            Mend::ResumeRedis(Stopped::ReadOnly) => self.stack.redis(&["REPLICAOF", "NO", "ONE"]),
             // A Redis that is down comes back without the limit.
             Mend::MakeRoom => {
                 let connection = redis::Client::open(self.stack.redis_url()).unwrap().get_connection();

@@ -12,6 +12,7 @@ mod releases;
 mod restore;
 mod tls;
 mod upgrade;
+mod zones;
 
 use std::process::Command;
 

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{assert_mentions, run_with};
 use crate::{
-    metering::spend,
+    metering::{STORING, spend},
     support::{
         Stack, eventually,
         proxy::{Fault, Proxy},
@@ -25,6 +25,39 @@ async fn an_older_release_leaves_a_newer_schema_alone_and_serves_on_it() {
     assert_eq!(stack.value::<f32>("SELECT procost FROM pg_proc WHERE proname = 'put_line'").await, 123.0);
     stack.sql("SELECT weir.put_line('phone', 10)").await;
     assert_eq!(spend(&*stack.serve().await, "phone", "a", 7).await["outcome"], "granted");
+}
+
+#[tokio::test]
+async fn a_newer_format_is_refused() {
+    let stack = Stack::start().await;
+    stack.sql("UPDATE weir.installed SET format = format + 1, revision = revision + 1").await;
+    for command in [&["migrate"][..], &["serve"], &["import", "lines", "-"]] {
+        let ran = stack.run(command).await;
+        assert_eq!(ran.code, Some(1));
+        assert_mentions(&ran.stderr, &["has format 3", "run a newer weir"]);
+    }
+}
+
+#[tokio::test]
+async fn functions_that_are_gone_or_have_changed_their_signatures_are_retired() {
+    let stack = Stack::start().await;
+    let functions = "SELECT oid::regprocedure::text, pg_get_function_result(oid), proconfig FROM pg_proc
+        WHERE pronamespace = 'weir'::regnamespace ORDER BY 1";
+    let current = stack.rows(functions).await;
+    stack
+        .sql(
+            "CREATE FUNCTION weir.gone() RETURNS integer LANGUAGE sql AS 'SELECT 1';
+             CREATE FUNCTION weir.refill(other_arguments point) RETURNS integer LANGUAGE sql AS 'SELECT 1';
+             ALTER FUNCTION weir.active_months RENAME TO used_by_views;
+             CREATE FUNCTION weir.active_months(integer) RETURNS boolean LANGUAGE sql AS 'SELECT true';
+             CREATE VIEW public.mine AS SELECT weir.gone();
+             UPDATE weir.installed SET revision = revision - 1",
+        )
+        .await;
+    assert_mentions(&stack.run(&["migrate"]).await.stderr, &["can't drop", "gone()"]);
+    stack.sql("DROP VIEW public.mine").await;
+    stack.run(&["migrate"]).await.ok();
+    assert_eq!(stack.rows(functions).await, current);
 }
 
 #[tokio::test]
@@ -59,8 +92,8 @@ async fn sigterm_twice_finishes_the_open_turn_and_exits_with_zero() {
     stack.outbox_drained().await;
     let _idle = tokio::net::TcpStream::connect(("127.0.0.1", weir.port)).await.unwrap();
 
-    let in_turn = redis.on(1, "marked-app", Fault::Delay(std::time::Duration::from_millis(300)));
-    let usage = json!({"id": "b", "line": "phone", "app": "marked-app", "amount": 2});
+    let in_turn = redis.on(1, STORING, Fault::Delay(std::time::Duration::from_millis(300)));
+    let usage = json!({"id": "b", "line": "phone", "amount": 2});
     let (reply, ()) = tokio::join!(weir.try_send("POST", "/v1/usage", Some(&usage)), async {
         in_turn.await.unwrap();
         weir.signal(Signal::SIGTERM);

@@ -35,6 +35,8 @@ async fn format_1_is_migrated_without_holding_up_traffic_and_its_upkeep_goes_on(
     assert_has(&weir.get("/v1/lines/phone?month=2027-01").await.ok(), json!({"used": {"individual": 500}}));
     assert_has(&spend(&weir, "phone", "unfolded", 200).await, json!({"replayed": true, "remaining": 1000}));
     assert_has(&spend(&weir, "phone", "new", 1).await, json!({"replayed": false, "individual": 1}));
+    let history = json!({"items": [{"id": "new"}, {"id": "unfolded", "month": "2027-01"}, {"amount": 300}]});
+    assert_has(&weir.get("/v1/lines/phone/usage").await.ok(), history);
     stack.until("SELECT count(*) = 2 FROM weir.tickets WHERE reason = 'absent'").await;
     stack.until("SELECT count(*) = 2 FROM weir.ranking_versions").await;
     stack.assert_consistent().await;

@@ -6,10 +6,10 @@ use std::{
 };
 
 use futures_util::future::join_all;
-use nix::sys::signal::Signal;
+use nix::sys::signal::{Signal, kill};
 use serde_json::json;
 
-use super::spend;
+use super::{STORING, spend};
 use crate::support::{Pair, assert_has, eventually, proxy::Fault};
 
 /// Two processes, the first behind proxies, and a line that has spent 30 of its own 50 and has 100 in its family.
@@ -68,9 +68,6 @@ impl Scene {
         self.stack.redis(&["KEYS", "weir:*:pools:*"])
     }
 }
-
-/// Marks the script call that stores a turn's pools.
-const STORING: &str = "\r\nadd\r\n";
 
 #[tokio::test]
 async fn a_flush_hands_out_nothing_free() {
@@ -212,6 +209,27 @@ async fn a_full_redis_still_gives_right_answers() {
     assert_has(&spend(&scene.second, "one", "b", 15).await, json!({"individual": 5, "shared": 10}));
     scene.stack.redis::<()>(&["CONFIG", "SET", "maxmemory", "0"]);
     scene.assert_spent(30, 2).await;
+}
+
+#[tokio::test]
+async fn decisions_go_on_while_redis_is_frozen_or_read_only_and_what_it_held_is_void_afterwards() {
+    let scene = Scene::start().await;
+    let (pid, port) = (scene.stack.redis_pid(), scene.stack.redis.port.to_string());
+    kill(pid, Signal::SIGSTOP).unwrap();
+    assert_has(&spend(&scene.first, "one", "frozen", 15).await, json!({"remaining": 5}));
+    assert_has(&spend(&scene.second, "one", "still frozen", 15).await, json!({"individual": 5, "shared": 10}));
+    kill(pid, Signal::SIGCONT).unwrap();
+    scene.uses_redis().await;
+    spend(&scene.first, "one", "thawed", 10).await;
+
+    // Its own port is a primary that it will never sync with.
+    scene.stack.redis::<()>(&["REPLICAOF", "127.0.0.1", &port]);
+    for id in ["read-only", "still read-only"] {
+        assert_has(&spend(&scene.first, "one", id, 10).await, json!({"shared": 10}));
+    }
+    scene.stack.redis::<()>(&["REPLICAOF", "NO", "ONE"]);
+    scene.uses_redis().await;
+    scene.assert_spent(60, 5).await;
 }
 
 #[tokio::test]

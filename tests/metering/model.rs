@@ -18,6 +18,8 @@ struct Pool {
     allowances: BTreeMap<Date, i64>,
     month_credit: BTreeMap<Date, i64>,
     month_spent: BTreeMap<Date, i64>,
+    /// Of both kinds of credit.
+    given: BTreeMap<Date, i64>,
     lasting_left: i64,
 }
 
@@ -52,7 +54,25 @@ struct Line {
 }
 
 /// In the order of taking: own month, own lasting, family's month, family's lasting, QoS, overage.
-type Taken = [i64; 6];
+pub type Taken = [i64; 6];
+
+/// A request for usage, with its defaults filled in.
+pub struct Ask<'a> {
+    pub line: &'a str,
+    pub app: &'a str,
+    pub amount: i64,
+    pub mode: &'a str,
+    pub time: i64,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Spent {
+    pub taken: Taken,
+    pub reason: Option<&'static str>,
+    /// Until it finishes or, after `speed_limit`, until it would fit, if ever.
+    pub wait_ms: Option<i64>,
+    pub remaining: Option<i64>,
+}
 
 struct Usage {
     request: Value,
@@ -169,36 +189,16 @@ impl Model {
             return if first.request == *request { replay(&first.answer) } else { Err(409) };
         }
         let sent_ms = ms(&request["occurred_at"]).unwrap_or(self.now_ms);
-        let time = sent_ms.min(self.now_ms);
-        let (day, month) = (self.day_of(time), self.day_of(time).first_of_month());
-        if sent_ms > self.now_ms + 300_000 || month <= self.closed_through {
-            return Err(422);
-        } else if line.closed {
-            return Err(409);
-        } else if month < line.since {
+        let (time, family) = (sent_ms.min(self.now_ms), line.family.clone());
+        if sent_ms > self.now_ms + 300_000 {
             return Err(422);
         }
-
         let (app, amount) = (request["app"].as_str().unwrap_or("default"), request["amount"].as_i64().unwrap());
         let mode = request["mode"].as_str().unwrap_or("partial");
-        let (mut taken, mut reason) = match self.block(line, app, time).filter(|_| mode != "record") {
-            Some(block) => ([0; 6], block),
-            None => self.share(&name, app, day, amount, mode == "record"),
-        };
-        if mode == "all" && taken.iter().sum::<i64>() < amount {
-            taken = [0; 6];
-        }
+        let Spent { taken, reason, wait_ms, remaining } =
+            self.spend(&Ask { line: &name, app, amount, mode, time }, check)?;
 
-        let mut answer = json!({});
-        let paces = if mode == "record" { vec![] } else { self.paces(line, app, time, taken) };
-        let finish = paces.iter().map(|pace| pace.3).max().unwrap_or(time);
-        if finish - time > 5000 {
-            (taken, reason) = ([0; 6], "speed_limit");
-            answer["retry_after_ms"] = paces.iter().all(|pace| pace.2 <= 5000).then_some(finish - time - 5000).into();
-        }
-        let (granted, family) = (taken.iter().sum::<i64>(), line.family.clone());
-        self.require_countable(&name, month, granted)?;
-
+        let granted = taken.iter().sum::<i64>();
         let outcome = if granted == amount {
             "granted"
         } else if granted > 0 {
@@ -206,36 +206,67 @@ impl Model {
         } else {
             "denied"
         };
-        let remaining = self.pools[&name].remaining(month).map(|left| left - taken[0] - taken[1]);
-        let finished_at = (outcome != "denied").then(|| rfc3339(finish));
-        answer = merged(
-            merged(answer, sources(taken)),
+        let finished_at = (outcome != "denied").then(|| rfc3339(time + wait_ms.unwrap()));
+        let mut answer = merged(
+            sources(taken),
             json!({
-                "line": name, "outcome": outcome, "reason": (granted < amount).then_some(reason), "denied": amount - granted,
+                "line": name, "outcome": outcome, "reason": reason, "denied": amount - granted,
                 "remaining": remaining, "finished_at": finished_at, "replayed": false,
             }),
         );
+        if reason == Some("speed_limit") {
+            answer["retry_after_ms"] = wait_ms.into();
+        }
         if !check {
-            self.charge(&name, family.as_ref(), app, day, taken);
-            for (cursor, rate, _, finish) in paces.into_iter().filter(|_| granted > 0) {
-                self.lines.get_mut(&name).unwrap().cursors.insert(cursor, (month, rate, finish));
-            }
             let expires_ms = request["hold_seconds"]
                 .as_i64()
                 .filter(|_| outcome != "denied")
                 .map(|seconds| self.now_ms + seconds * 1000);
-            let usage = Usage {
-                request: request.clone(),
-                answer: answer.clone(),
-                day,
-                family,
-                taken,
-                expires_ms,
-                settlement: None,
-            };
+            let (request, day) = (request.clone(), self.day_of(time));
+            let usage = Usage { request, answer: answer.clone(), day, family, taken, expires_ms, settlement: None };
             self.usage.insert((name, id), usage);
         }
         Ok(answer)
+    }
+
+    /// The seven steps. It knows nothing of ids.
+    pub fn spend(&mut self, &Ask { line: name, app, amount, mode, time }: &Ask, check: bool) -> Result<Spent, u16> {
+        let (line, day) = (&self.lines[name], self.day_of(time));
+        let month = day.first_of_month();
+        if month <= self.closed_through {
+            return Err(422);
+        } else if line.closed {
+            return Err(409);
+        } else if month < line.since {
+            return Err(422);
+        }
+
+        let (mut taken, mut reason) = match self.block(line, app, time).filter(|_| mode != "record") {
+            Some(block) => ([0; 6], block),
+            None => self.share(name, app, day, amount, mode == "record"),
+        };
+        if mode == "all" && taken.iter().sum::<i64>() < amount {
+            taken = [0; 6];
+        }
+
+        let paces = if mode == "record" { vec![] } else { self.paces(line, app, time, taken) };
+        let finish = paces.iter().map(|pace| pace.3).max().unwrap_or(time);
+        let mut wait_ms = Some(finish - time);
+        if finish - time > 5000 {
+            (taken, reason) = ([0; 6], "speed_limit");
+            wait_ms = paces.iter().all(|pace| pace.2 <= 5000).then_some(finish - time - 5000);
+        }
+        let (granted, family) = (taken.iter().sum::<i64>(), line.family.clone());
+        self.require_countable(name, family.as_ref(), month, taken)?;
+
+        let remaining = self.pools[name].remaining(month).map(|left| left - taken[0] - taken[1]);
+        if !check {
+            self.charge(name, family.as_ref(), app, day, taken);
+            for (cursor, rate, _, finish) in paces.into_iter().filter(|_| granted > 0) {
+                self.lines.get_mut(name).unwrap().cursors.insert(cursor, (month, rate, finish));
+            }
+        }
+        Ok(Spent { taken, reason: (granted < amount).then_some(reason), wait_ms, remaining })
     }
 
     /// Whether a rule that exempt apps skip applies.
@@ -316,15 +347,18 @@ impl Model {
         rows.fold([0; 6], |sum, (_, taken)| std::array::from_fn(|source| sum[source] + taken[source]))
     }
 
-    fn require_countable(&self, line: &str, month: Date, more: i64) -> Result<(), u16> {
-        let used: i64 = self.used(line, |day, _| day.first_of_month() == month).iter().sum();
-        if used + more > MAX_COUNT { Err(422) } else { Ok(()) }
+    fn require_countable(&self, line: &str, family: Option<&String>, month: Date, more: Taken) -> Result<(), u16> {
+        let by_line: i64 = self.used(line, |day, _| day.first_of_month() == month).iter().chain(&more).sum();
+        let of_family =
+            family.and_then(|family| self.pools[family].given.get(&month)).unwrap_or(&0) + more[2] + more[3];
+        if by_line.max(of_family) > MAX_COUNT { Err(422) } else { Ok(()) }
     }
 
     fn charge(&mut self, line: &str, family: Option<&String>, app: &str, day: Date, taken: Taken) {
         for (pool, taken) in [(Some(line), &taken[..2]), (family.map(String::as_str), &taken[2..4])] {
             if let Some(pool) = pool.and_then(|pool| self.pools.get_mut(pool)) {
                 *pool.month_spent.entry(day.first_of_month()).or_default() += taken[0];
+                *pool.given.entry(day.first_of_month()).or_default() += taken[0] + taken[1];
                 pool.lasting_left -= taken[1];
             }
         }
@@ -344,21 +378,33 @@ impl Model {
             return Err(422);
         }
         let difference = amount - usage.taken.iter().sum::<i64>();
-        let (mut change, mut family) = ([0; 6], usage.family.clone());
-        if difference > 0 {
-            self.require_countable(line, month, difference)?;
-            (change, family) = (self.share(line, &app, day, difference, true).0, self.lines[line].family.clone());
-        }
-        for source in (0..6).rev().filter(|_| difference < 0) {
-            change[source] = (difference - change.iter().sum::<i64>()).max(-usage.taken[source]);
-        }
-        self.charge(line, family.as_ref(), &app, day, change);
-        let answer = merged(
-            sources(change),
-            json!({"amount": amount, "remaining": self.pools[line].remaining(month), "replayed": false}),
-        );
+        let Spent { taken, remaining, .. } =
+            self.correct(line, usage.family.clone(), &app, day, usage.taken, difference)?;
+        let answer = merged(sources(taken), json!({"amount": amount, "remaining": remaining, "replayed": false}));
         self.usage.get_mut(&key).unwrap().settlement = Some(answer.clone());
         Ok(answer)
+    }
+
+    /// Charges or refunds a difference from what some usage took while its line was in that family.
+    pub fn correct(
+        &mut self,
+        line: &str,
+        mut family: Option<String>,
+        app: &str,
+        day: Date,
+        taken: Taken,
+        difference: i64,
+    ) -> Result<Spent, u16> {
+        let (mut change, month) = ([0; 6], day.first_of_month());
+        if difference > 0 {
+            (change, family) = (self.share(line, app, day, difference, true).0, self.lines[line].family.clone());
+            self.require_countable(line, family.as_ref(), month, change)?;
+        }
+        for source in (0..6).rev().filter(|_| difference < 0) {
+            change[source] = (difference - change.iter().sum::<i64>()).max(-taken[source]);
+        }
+        self.charge(line, family.as_ref(), app, day, change);
+        Ok(Spent { taken: change, reason: None, wait_ms: Some(0), remaining: self.pools[line].remaining(month) })
     }
 
     fn open_holds(&self) -> impl Iterator<Item = (&(String, String), &Usage)> {
@@ -390,7 +436,7 @@ impl Model {
         Ok(answer)
     }
 
-    fn credit(&mut self, pool: &str, month: Option<Date>, amount: i64) {
+    pub fn credit(&mut self, pool: &str, month: Option<Date>, amount: i64) {
         let pool = self.pools.get_mut(pool).unwrap();
         *month.map_or(&mut pool.lasting_left, |month| pool.month_credit.entry(month).or_default()) += amount;
     }

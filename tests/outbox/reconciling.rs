@@ -3,10 +3,9 @@
 use std::cell::Cell;
 
 use serde_json::json;
-use weir::metering::pool::Terms;
 
 use crate::{
-    metering::spend,
+    metering::{edit_allowance_in_redis, spend},
     support::{Process, Stack, assert_has},
 };
 
@@ -65,14 +64,7 @@ async fn any_edited_total_is_found() {
 async fn a_balance_edited_in_redis_is_found_and_repaired() {
     let (weir, stack) = start().await;
     spend(&weir, "one", "a", 6).await;
-    let line: i32 = stack.value("SELECT weir.pool_id('line', 'one')").await;
-    let key = stack.redis::<Vec<String>>(&["KEYS", "weir:*:pools:*"]).remove(0);
-    let entry: Vec<u8> = stack.redis(&["HGET", &key, &format!("t{line}")]);
-    let (version, terms) = entry.split_at(entry.iter().position(|&byte| byte == b':').unwrap() + 1);
-    let mut terms: Terms = postcard::from_bytes(terms).unwrap();
-    terms.allowances[0].1 = Some(1_000_000_000);
-    let edited = postcard::to_extend(&terms, version.to_vec()).unwrap();
-    redis::cmd("HSET").arg((&key, format!("t{line}"), edited)).exec(&mut stack.redis_connection()).unwrap();
+    edit_allowance_in_redis(&stack, "one", 1_000_000_000).await;
 
     let report = stack.psql(REPORT).await;
     assert!(report.code == Some(3) && report.stderr.contains("1 differences in Redis"), "{report:?}");

@@ -96,7 +96,7 @@ fn of_redis(visit: &Visit) -> Vec<Concern> {
     let vitals = visit.vitals;
     if vitals.redis.down {
         let advice =
-            "Decisions are refused with 503. No answer is lost: start Redis, even empty, and weir rebuilds it.";
+            "Decisions are slower, and streams wait. No answer is lost: start Redis, even empty, and weir rebuilds it.";
         return vec![outbox("Redis is down", advice).grave()];
     }
     let mut concerns = Vec::new();

@@ -1,0 +1,136 @@
+//! What checks, moves and a lane that is held elsewhere leave alone.
+
+use futures_util::future::join_all;
+use serde_json::{Value, json};
+
+use super::spend;
+use crate::support::{Pair, Process, Stack, assert_has, proxy::Fault};
+
+const HEADS: &str = "SELECT lane, head, resets FROM weir.lanes ORDER BY lane";
+
+/// Sixteen families, each with a line of its name that has only the family's 100. Returns two that are in different lanes.
+async fn families_apart(stack: &Stack, weir: &Process) -> [String; 2] {
+    stack
+        .sql(
+            "SELECT weir.put_family('f' || n, 100), weir.put_line('f' || n, 0, 'f' || n) FROM generate_series(1, 16) n",
+        )
+        .await;
+    stack.outbox_drained().await;
+    for n in 1..=16 {
+        spend(weir, &format!("f{n}"), "warm", 0).await;
+    }
+    let apart = stack.rows("SELECT DISTINCT ON (lane) name FROM weir.routes(ARRAY(SELECT name FROM weir.pools))").await;
+    [0, 1].map(|n| apart[n]["name"].as_str().unwrap().to_owned())
+}
+
+async fn pools_loaded(weir: &Process) -> String {
+    weir.get("/metrics").await.text.lines().find(|line| line.starts_with("weir_pools_loaded_total")).unwrap().into()
+}
+
+#[tokio::test]
+async fn a_line_that_returns_to_a_lane_is_not_decided_by_what_it_left_there_and_no_lane_resets() {
+    let stack = Stack::start().await;
+    let weir = stack.serve().await;
+    let [home, away] = &families_apart(&stack, &weir).await;
+    let resets = "SELECT sum(resets) FROM weir.lanes";
+    let before = stack.rows(resets).await;
+    let mut left = 1000;
+    for relayed in [true, false] {
+        if !relayed {
+            stack.stop_relay().await;
+        }
+        for family in [home, away, home, away] {
+            stack.sql(&format!("SELECT weir.put_line('mover', 1000, '{family}')")).await;
+            if relayed {
+                stack.outbox_drained().await;
+            }
+            left -= 10;
+            assert_has(&spend(&weir, "mover", &left.to_string(), 10).await, json!({"remaining": left}));
+        }
+    }
+    stack.start_relay().await;
+    stack.outbox_drained().await;
+    stack.assert_consistent().await;
+
+    let loaded = pools_loaded(&weir).await;
+    for line in [home, away] {
+        spend(&weir, line, "after", 1).await;
+    }
+    assert_eq!((stack.rows(resets).await, pools_loaded(&weir).await), (before, loaded));
+}
+
+#[tokio::test]
+async fn a_refund_reaches_the_counters_of_a_former_family_in_another_lane() {
+    let stack = Stack::start().await;
+    let weir = stack.serve().await;
+    let [home, away] = &families_apart(&stack, &weir).await;
+    stack.sql(&format!("SELECT weir.put_line('mover', 0, '{home}')")).await;
+    for id in ["a", "b"] {
+        spend(&weir, "mover", id, 50).await;
+    }
+    stack.sql(&format!("SELECT weir.put_line('mover', 0, '{away}')")).await;
+    for (id, relayed) in [("a", true), ("b", false)] {
+        if !relayed {
+            stack.stop_relay().await;
+        }
+        weir.post(&format!("/v1/lines/mover/usage/{id}/settle"), json!({"amount": 20})).await.ok();
+        if relayed {
+            stack.outbox_drained().await;
+        }
+        assert_has(&spend(&weir, home, id, 100).await, json!({"shared": 30}));
+    }
+}
+
+#[tokio::test]
+async fn a_lane_that_is_held_elsewhere_does_not_hold_up_the_others() {
+    let stack = Stack::start().await;
+    let weir = stack.serve().await;
+    families_apart(&stack, &weir).await;
+    // Nothing ends this holder, which has not gone through weir's functions.
+    let holder = stack.connect().await;
+    holder.batch_execute("BEGIN; SELECT FROM weir.lanes WHERE lane = 'metering:0' FOR UPDATE").await.unwrap();
+    let lines = stack
+        .rows("SELECT name, lane = 'metering:0' AS held FROM weir.routes(ARRAY(SELECT name FROM weir.pools))")
+        .await;
+    let ask = |held: bool| {
+        let lines = lines.as_array().unwrap().iter().filter(move |line| line["held"] == held);
+        join_all(lines.map(|line| spend(&weir, line["name"].as_str().unwrap(), "a", 1)))
+    };
+    let others = async {
+        let answers = ask(false).await;
+        holder.batch_execute("COMMIT").await.unwrap();
+        answers
+    };
+    let (held, others) = tokio::join!(ask(true), others);
+    assert!(!held.is_empty() && held.len() + others.len() == 16);
+}
+
+#[tokio::test]
+async fn a_check_writes_to_neither_store_and_does_not_see_a_turn_in_flight() {
+    let mut pair = Pair::start().await;
+    pair.stack.sql("SELECT weir.put_line('one', 100), weir.put_line('unused', 7)").await;
+    pair.stack.outbox_drained().await;
+    spend(&pair.first, "one", "a", 30).await;
+    pair.stack.until("NOT EXISTS (SELECT FROM weir.lanes WHERE resets = 0)").await;
+    let check = async |pair: &Pair, line: &str| -> Value {
+        pair.second.post("/v1/usage/check", json!({"line": line, "amount": 1000})).await.ok()["individual"].take()
+    };
+    let written = async |pair: &Pair| {
+        let hashes: Vec<String> = pair.stack.redis(&["KEYS", "weir:*:pools:*"]);
+        let sizes = Vec::from_iter(hashes.iter().map(|key| pair.stack.redis::<i64>(&["HLEN", key])));
+        (pair.stack.rows(HEADS).await, sizes.iter().sum::<i64>())
+    };
+    let before = written(&pair).await;
+    assert_eq!([check(&pair, "one").await, check(&pair, "unused").await], [70, 7]);
+    assert_eq!(written(&pair).await, before);
+
+    // Redis has this usage, and Postgres never hears of it. It first sees an id in the look-up, and then in the record.
+    let (recording, doomed) =
+        (pair.postgres.on(2, "doomed", Fault::Silence), json!({"id": "doomed", "line": "one", "amount": 60}));
+    tokio::select! {
+        reply = pair.first.try_send("POST", "/v1/usage", Some(&doomed)) => panic!("answered {reply:?}"),
+        _ = recording => {}
+    }
+    assert_eq!(check(&pair, "one").await, 70);
+    pair.first.kill();
+}
