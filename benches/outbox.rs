@@ -52,7 +52,7 @@ pub async fn run(bench: &Bench) {
     bench.sql(&format!("SELECT count(weir.put_line('more-' || n, 2000)) FROM {range}")).await;
     let drained = async {
         process.restart().await;
-        bench.until("NOT EXISTS (SELECT FROM weir.lanes_to_relay() WHERE due)").await;
+        bench.until("NOT EXISTS (SELECT FROM weir.lanes_to_relay())").await;
     };
     let ((), seconds) = timed(drained).await;
     bench.rate("outbox drain", f64::from(BACKLOG_LINES) / seconds, "a backlog of 200,000 rows, one for each line");

@@ -88,7 +88,7 @@ pub async fn many_lines(bench: &Bench) {
     std::fs::write(bench.path("lines.csv"), file).unwrap();
     let import = async { drop(bench.run(&["import", "lines", "lines.csv"]).await.ok()) };
     beside_decisions(bench, &process, "weir import lines, up to 1 million", import).await;
-    bench.until("NOT EXISTS (SELECT FROM weir.lanes_to_relay() WHERE due)").await;
+    bench.until("NOT EXISTS (SELECT FROM weir.lanes_to_relay())").await;
     let zipf = [&MANY_LINES.to_string(), "zipf"];
     compare(bench, &process, "1 million lines, 99% unused, Zipf", standard, &zipf, || ()).await;
     let ((), seconds) = timed(warm(&process, MANY_LINES, "once")).await;

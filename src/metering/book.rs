@@ -65,7 +65,8 @@ impl<'a> Book<'a> {
             Plan::Decide(sent, ask) => (sent, ask, None),
             Plan::Settle(sent, ask, usage) => (sent, ask, Some(self.entry(usage))),
         };
-        // A refund goes to the family that gave it, which the line may have left. That one need not be at hand.
+        // A refund goes to the family that gave it, which the line may have left. A former family need not be
+        // loaded: an outbox row has its own lane load it again.
         let family_id = usage.filter(|_| ask.amount < 0).map_or(route.family, |usage| usage.family);
         let (off, has_left) = (pools.off, family_id != route.family);
         let [line, family] = match &family_id {
@@ -104,7 +105,7 @@ impl<'a> Book<'a> {
             &mut family.pool
         });
         let crossings = rules::charge(&mut line.pool, family, &ask, &grant);
-        // A refund may go towards spending that is above a lowered allowance, and so raise this by less.
+        // If the allowance was lowered below what was spent, a refund raises the remainder by less than its amount.
         facts.remaining = rules::remaining(&line.pool, ask.at.month);
         facts.hold_seconds = sent.hold_seconds;
 

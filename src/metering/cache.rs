@@ -25,7 +25,7 @@ use crate::{
 
 /// The name of a lane's hash. Raise its number when the shape of an entry changes.
 const ENTRIES: &str = "pools:1";
-/// A turn waits no longer for Redis, and later turns don't wait at all.
+/// For each call. After one has taken longer, turns leave Redis alone until it answers a probe.
 const PATIENCE: Duration = Duration::from_millis(500);
 const PROBE_EVERY: Duration = Duration::from_millis(250);
 
@@ -40,7 +40,7 @@ const CLAIM_SQL: &str =
     SELECT generate_series(1, 1) AS first, unnest(forgotten) AS forgotten, unnest(terms) AS terms,
         unnest(allowances) AS allowances, unnest(credits) AS credits) lists";
 
-pub const FEED: Feed = Feed { lanes: "metering:", claim: CLAIM_SQL, changes, script: &APPLY };
+pub const FEED: Feed = Feed { lanes: "metering:", claim: CLAIM_SQL, changes, script: &APPLY, patience: PATIENCE };
 
 #[derive(Clone)]
 pub struct Cache {

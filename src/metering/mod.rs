@@ -47,7 +47,7 @@ use crate::{
 
 /// Must stay below the step of weir.ledger_seq.
 const MAX_TURN_ITEMS: usize = 2000;
-/// A request is sent again if its line moves, or its lane goes apart, while it waits.
+/// A request is sent again if its line moves while it waits, or if its shared turn can't get a lock.
 const ROUTING_ROUNDS: usize = 5;
 
 pub fn install(wiring: &mut Wiring) -> Metering {

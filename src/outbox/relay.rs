@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use foldhash::HashMap;
 use futures_util::{StreamExt, stream::FuturesUnordered};
-use tokio::time::{MissedTickBehavior, interval};
+use tokio::time::{MissedTickBehavior, interval, timeout};
 use tokio_postgres::Row;
 
 use crate::{
@@ -29,6 +29,8 @@ pub struct Feed {
     /// Turns those rows into a call of the script.
     pub changes: fn(&[Row]) -> Result<Changes>,
     pub script: &'static Script,
+    /// How long the script may keep its lane locked, if that is less than a turn may.
+    pub patience: Duration,
 }
 
 pub struct Changes {
@@ -97,19 +99,11 @@ impl Relay {
         }
     }
 
-    /// Lanes that have due rows, and metering lanes whose head Redis doesn't seem to hold.
+    /// Lanes that have due rows. It fails while Redis doesn't answer, so that no lane is locked in vain.
     async fn lanes_with_work(&self) -> Result<Vec<String>> {
-        let rows = self.stores.postgres.query("SELECT lane, head, due FROM weir.lanes_to_relay()", &[]).await?;
-        let mut lanes = Vec::new();
-        for rows in rows.chunks(500) {
-            let keys: Vec<_> = rows.iter().map(|row| self.stores.redis.lane_key(row.get("lane"), "head")).collect();
-            let heads: Vec<Option<Vec<u8>>> = self.stores.redis.command(redis::cmd("MGET").arg(keys)).await?;
-            let has_work = |(row, head): &(&Row, Option<Vec<u8>>)| {
-                row.get("due") || head.as_deref() != Some(row.get::<_, &str>("head").as_bytes())
-            };
-            lanes.extend(rows.iter().zip(heads).filter(has_work).map(|(row, _)| row.get::<_, String>("lane")));
-        }
-        Ok(lanes)
+        let rows = self.stores.postgres.query("SELECT lane FROM weir.lanes_to_relay()", &[]).await?;
+        self.stores.redis.ping().await?;
+        Ok(rows.iter().map(|row| row.get(0)).collect())
     }
 
     /// Applies one batch of a lane's rows, and returns whether there may be more.
@@ -137,7 +131,7 @@ impl Relay {
         };
         let ids: Vec<i64> = claimed.first().ok_or_else(|| Error::internal("a feed claimed nothing"))?.try_get("ids")?;
         if ids.is_empty() {
-            turn.check().await?;
+            timeout(feed.patience, turn.check()).await.map_err(Error::redis_unavailable)??;
         } else {
             match feed.apply(&mut turn, &claimed).await {
                 Err(error) if error.is(code::REDIS_REJECTED) || error.is(code::INTERNAL) => {
@@ -166,7 +160,9 @@ impl Feed {
     async fn apply(&self, turn: &mut Turn, claimed: &[Row]) -> Result<()> {
         let Changes { entries, args } = (self.changes)(claimed)?;
         let keys: Vec<_> = entries.iter().map(|name| turn.key(name)).collect();
-        turn.run::<redis::Value>(self.script, &keys, &Vec::from_iter(args.iter().map(Vec::as_slice))).await.map(drop)
+        let args = Vec::from_iter(args.iter().map(Vec::as_slice));
+        let applied = timeout(self.patience, turn.run::<redis::Value>(self.script, &keys, &args)).await;
+        applied.map_err(Error::redis_unavailable)?.map(drop)
     }
 }
 

@@ -34,8 +34,13 @@ static READ: Script = Script::new("rankings/read");
 static LOST: LazyLock<Counter> =
     LazyLock::new(|| telemetry::register("ranking_reloads", "Live days found lost from Redis", Counter::default()));
 
-pub const FEED: Feed =
-    Feed { lanes: "board:", claim: "SELECT * FROM weir.relay_days($1, $2)", changes, script: &APPLY };
+pub const FEED: Feed = Feed {
+    lanes: "board:",
+    claim: "SELECT * FROM weir.relay_days($1, $2)",
+    changes,
+    script: &APPLY,
+    patience: std::time::Duration::MAX,
+};
 
 fn changes(claimed: &[tokio_postgres::Row]) -> Result<Changes> {
     let claimed = &claimed[0];

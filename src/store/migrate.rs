@@ -148,7 +148,8 @@ async fn install_routines(client: &mut Client) -> Result<()> {
         .batch_execute(include_str!("../../sql/functions/common/retire_functions.sql"))
         .await
         .map_err(explained)?;
-    transaction.batch_execute("SELECT weir.mark_functions_old()").await.map_err(explained)?;
+    let names = Vec::from_iter(routines().flat_map(names_in));
+    transaction.execute("SELECT weir.mark_functions_old($1)", &[&names]).await.map_err(explained)?;
     for file in routines() {
         let attempt = transaction.transaction().await?;
         let installed = match attempt.batch_execute(text(file)).await {

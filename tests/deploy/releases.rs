@@ -51,12 +51,14 @@ async fn functions_that_are_gone_or_have_changed_their_signatures_are_retired() 
              ALTER FUNCTION weir.active_months RENAME TO used_by_views;
              CREATE FUNCTION weir.active_months(integer) RETURNS boolean LANGUAGE sql AS 'SELECT true';
              CREATE VIEW public.mine AS SELECT weir.gone();
-             UPDATE weir.installed SET revision = revision - 1",
+             CREATE FUNCTION weir.an_operators_own() RETURNS integer LANGUAGE sql AS 'SELECT 1';
+             UPDATE weir.installed SET revision = revision - 1, routines = routines || '{gone,used_by_views}'",
         )
         .await;
     assert_mentions(&stack.run(&["migrate"]).await.stderr, &["can't drop", "gone()"]);
     stack.sql("DROP VIEW public.mine").await;
     stack.run(&["migrate"]).await.ok();
+    stack.sql("DROP FUNCTION weir.an_operators_own").await;
     assert_eq!(stack.rows(functions).await, current);
 }
 

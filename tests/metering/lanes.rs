@@ -111,7 +111,6 @@ async fn a_check_writes_to_neither_store_and_does_not_see_a_turn_in_flight() {
     pair.stack.sql("SELECT weir.put_line('one', 100), weir.put_line('unused', 7)").await;
     pair.stack.outbox_drained().await;
     spend(&pair.first, "one", "a", 30).await;
-    pair.stack.until("NOT EXISTS (SELECT FROM weir.lanes WHERE resets = 0)").await;
     let check = async |pair: &Pair, line: &str| -> Value {
         pair.second.post("/v1/usage/check", json!({"line": line, "amount": 1000})).await.ok()["individual"].take()
     };

@@ -1,13 +1,17 @@
 -- How `weir migrate` gets rid of functions that are gone, or whose signatures have changed. All run in its one transaction.
 
--- Gives each of weir's functions a setting that means nothing. CREATE OR REPLACE takes it off again.
-CREATE OR REPLACE FUNCTION weir.mark_functions_old() RETURNS void LANGUAGE plpgsql AS $$
+-- Marks the functions that have these names, or those of the last installation, with a setting that means nothing.
+-- CREATE OR REPLACE takes it off again.
+CREATE OR REPLACE FUNCTION weir.mark_functions_old(_names text[]) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     routine regprocedure;
 BEGIN
-    FOR routine IN SELECT oid FROM pg_proc WHERE pronamespace = 'weir'::regnamespace AND pg_has_role(proowner, 'USAGE') AND prokind <> 'a' LOOP
+    FOR routine IN
+        SELECT p.oid FROM pg_proc p, weir.installed i WHERE pronamespace = 'weir'::regnamespace AND proname = ANY (_names || i.routines)
+    LOOP
         EXECUTE format('ALTER ROUTINE %s SET application_name = %L', routine, 'old');
     END LOOP;
+    UPDATE weir.installed SET routines = _names;
 END $$;
 
 CREATE OR REPLACE FUNCTION weir.old_functions() RETURNS TABLE (routine regprocedure, name text) LANGUAGE sql STABLE AS $$

@@ -18,7 +18,7 @@ BEGIN
     -- A turn that is numbered below the folded ones would never be counted, so the sequence is not taken on trust.
     -- 8192 is its step, which is more than a turn's rows.
     IF _last_seq > 0 AND first_seq < _last_seq + 8192 THEN
-        PERFORM weir.move_sequence_on('weir.ledger_seq', seq) FROM weir.last_turn_seq();
+        PERFORM weir.move_sequence_on('weir.ledger_seq', _last_seq);
         first_seq := nextval('weir.ledger_seq');
     END IF;
 

@@ -13,8 +13,8 @@ END $$;
 
 -- The same with their usage, for the pools that are wanted and any of the others that has changed since the caller last
 -- looked. So all of them, and the switches, are as of now. _lines and _days are pairs.
--- A tally may have only a month, or only a day. One of zeros gives a line's latest day of use. Apps that no policy
--- names are added together.
+-- A tally may have only a month, or only a day. A tally of zeros marks a line's latest day with usage.
+-- Apps that no policy names are added together.
 CREATE OR REPLACE FUNCTION weir.load_pools(_wanted integer[], _others integer[], _lines integer[], _days date[],
     OUT terms weir.terms[], OUT allowances weir.allowances[], OUT credits weir.credit_totals[],
     OUT tallies weir.tally[], OUT cursors weir.cursors[], OUT switches_off text[])

@@ -11,12 +11,12 @@ BEGIN
         _settings := weir.lock_for_turn(_lanes, _lock_wait);
     END IF;
     now := weir.clock();
-    SELECT l.heads, l.epochs, greatest(l.last_seq, f.through), s.time_zone, now AT TIME ZONE s.time_zone,
+    SELECT l.heads, l.epochs, (SELECT seq FROM weir.last_turn_seq()), s.time_zone, now AT TIME ZONE s.time_zone,
         ARRAY(SELECT name FROM weir.switches_off()), ARRAY(SELECT pool FROM weir.unrelayed(_pools)),
         s.closed_through + interval '1 month', s.pruned_before
     INTO STRICT heads, epochs, last_seq, time_zone, local_now, switches_off, unrelayed, open_from, kept_from
-    FROM weir.settings s, weir.folded f, (
-        SELECT array_agg(head) AS heads, array_agg(weir.route_epoch(epoch)) AS epochs, max(lane.last_seq) AS last_seq
+    FROM weir.settings s, (
+        SELECT array_agg(head) AS heads, array_agg(weir.route_epoch(epoch)) AS epochs
         FROM (SELECT * FROM weir.lanes WHERE lane = ANY (_lanes) ORDER BY lane) lane) l
-    WHERE s.only_row AND f.only_row;
+    WHERE s.only_row;
 END $$;

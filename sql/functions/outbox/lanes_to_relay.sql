@@ -11,10 +11,7 @@ LANGUAGE sql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET jit
     SELECT * FROM fronts
 $$;
 
--- What the relay's poll looks at: the lanes that have rows to apply, and the head of every metering lane. A board's head
--- is not needed, because its days are checked themselves.
-CREATE OR REPLACE FUNCTION weir.lanes_to_relay() RETURNS TABLE (lane text, head text, due boolean) LANGUAGE sql STABLE AS $$
-    SELECT lane, '', true FROM weir.outbox_fronts() WHERE due_at <= statement_timestamp()
-    UNION ALL
-    SELECT lane, head, false FROM weir.lanes WHERE lane LIKE 'metering:%'
+-- The lanes that have rows to apply.
+CREATE OR REPLACE FUNCTION weir.lanes_to_relay() RETURNS TABLE (lane text) LANGUAGE sql STABLE AS $$
+    SELECT lane FROM weir.outbox_fronts() WHERE due_at <= statement_timestamp()
 $$;
