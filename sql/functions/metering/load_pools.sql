@@ -43,6 +43,9 @@ BEGIN
         FROM (SELECT weir.bucket_of(pool) AS bucket, array_agg(pool) AS pools FROM unnest(_pools) pool GROUP BY 1) wanted, LATERAL (
             SELECT t.pool, t.month, t.day, CASE WHEN t.app = ANY (_named_apps) THEN t.app END AS app, sum(t.taken) AS taken,
                 sum(t.lasting) AS lasting, sum(t.shared) AS shared, sum(t.qos) AS qos, sum(t.overage) AS overage
-            FROM weir.tail_of(wanted.bucket) u, unnest(u.tallies) t
-            WHERE u.pools && wanted.pools AND t.pool = ANY (wanted.pools) GROUP BY 1, 2, 3, 4) t);
+            FROM (
+                -- Unnested in the select list, a tally is taken apart only if it is wanted.
+                SELECT (tally).* FROM (SELECT unnest(u.tallies) AS tally FROM weir.tail_of(wanted.bucket) u WHERE u.pools && wanted.pools) u
+                WHERE (tally).pool = ANY (wanted.pools)) t
+            GROUP BY 1, 2, 3, 4) t);
 END $$;
