@@ -26,6 +26,8 @@ use crate::{
 const KEEP_ORDER_FOR: Duration = Duration::from_secs(10);
 const MAX_SEARCHES: usize = 32;
 const MAX_SET_ASIDE: usize = 100;
+/// A batch of so many suggests a backlog, so the next one is read while it is committed.
+const BACKLOG_ENTRIES: usize = 500;
 
 type ByStream<M> = Family<[(&'static str, &'static str); 1], M>;
 
@@ -57,6 +59,10 @@ pub struct Consumer {
     held_since: Instant,
     /// How many of them are tried at once. A timeout halves it, so that those before a slow entry get done with.
     step_entries: usize,
+    /// The next entries to be held, which were read ahead.
+    ahead: Vec<Entry>,
+    /// Committed, and to be acknowledged before the next read or beside the next commit.
+    done: Vec<Entry>,
     /// Held too, but no longer in the way of new entries.
     set_aside: Vec<Entry>,
     set_aside_retries: Backoff,
@@ -78,6 +84,8 @@ impl Consumer {
             breaker,
             held: Vec::new(),
             held_since: Instant::now(),
+            ahead: Vec::new(),
+            done: Vec::new(),
             set_aside: Vec::new(),
             set_aside_retries: Backoff::new(),
             replays: Backoff::new(),
@@ -129,7 +137,7 @@ impl Consumer {
             outcome.unwrap_or_else(|error| telemetry::report("reading a stream", &error));
         }
         if self.held.is_empty() {
-            self.held = self.read().await?;
+            self.held = if self.ahead.is_empty() { self.read().await? } else { mem::take(&mut self.ahead) };
             // Redis hands those out again, as it does any entry that is pending for long.
             self.held.retain(|entry| self.set_aside.iter().all(|aside| aside.id != entry.id));
             self.recovering &= !self.held.is_empty();
@@ -156,31 +164,49 @@ impl Consumer {
         outcome
     }
 
-    /// Commits entries, and has Redis forget those that are done with. Returns the rest, and what went wrong.
+    /// Commits entries. Returns those that must be tried again, and what went wrong.
     async fn settle(&mut self, entries: Vec<Entry>, searches: usize) -> (Vec<Entry>, Result<()>) {
-        let outcomes = self.commit(&entries, searches).await;
+        let done_before = mem::take(&mut self.done);
+        let reads_ahead =
+            entries.len() >= BACKLOG_ENTRIES && self.ahead.is_empty() && !self.recovering && self.is_tended();
+        let meanwhile = async {
+            self.finish(&done_before).await?;
+            if reads_ahead { self.group.read_ahead().await } else { Ok(Vec::new()) }
+        };
+        let (outcomes, ahead) = tokio::join!(self.commit(&entries, searches), meanwhile);
         let must_wait = |outcome: &Result<()>| outcome.as_ref().is_err_and(Error::is_weirs_fault);
         let committed = outcomes.iter().rfind(|outcome| must_wait(outcome)).cloned().unwrap_or(Ok(()));
         self.count(&committed);
 
-        let (mut waiting, mut done) = (Vec::new(), Vec::with_capacity(entries.len()));
+        let mut waiting = Vec::new();
         for (entry, outcome) in entries.into_iter().zip(&outcomes) {
-            if must_wait(outcome) { &mut waiting } else { &mut done }.push(entry);
+            if must_wait(outcome) { &mut waiting } else { &mut self.done }.push(entry);
         }
+        (waiting, committed.and(ahead.map(|ahead| self.ahead.extend(ahead))))
+    }
+
+    /// Has Redis forget entries. If that fails they are read again, and found to be repeats.
+    async fn finish(&self, done: &[Entry]) -> Result<()> {
         if done.is_empty() {
-            return (waiting, committed);
+            return Ok(());
         }
-        let finished = self.group.finish(&done).await;
+        let finished = self.group.finish(done).await;
         let counter = if finished.is_ok() { &METRICS.applied } else { &METRICS.failed_acks };
         counter.get_or_create(&self.label()).inc_by(if finished.is_ok() { done.len() as u64 } else { 1 });
-        (waiting, committed.and(finished))
+        finished
+    }
+
+    fn is_tended(&self) -> bool {
+        self.tended_at.is_some_and(|at| at.elapsed() < Duration::from_secs(1))
     }
 
     async fn read(&mut self) -> Result<Vec<Entry>> {
+        let done = mem::take(&mut self.done);
+        self.finish(&done).await?;
         if self.recovering {
             return self.group.read_unfinished().await;
         }
-        if self.tended_at.is_some_and(|at| at.elapsed() < Duration::from_secs(1)) {
+        if self.is_tended() {
             return self.group.read_new().await;
         }
         self.survey().await?;

@@ -61,17 +61,23 @@ impl Group {
 
     /// Entries that nobody has read yet. Waits a little if there are none.
     pub async fn read_new(&self) -> Result<Vec<Entry>> {
-        self.read(">").await
+        self.read(">", Some(BLOCK_FOR)).await
+    }
+
+    /// The same without waiting.
+    pub async fn read_ahead(&self) -> Result<Vec<Entry>> {
+        self.read(">", None).await
     }
 
     /// Entries that this consumer has read and not finished.
     pub async fn read_unfinished(&self) -> Result<Vec<Entry>> {
-        self.read("0").await
+        self.read("0", None).await
     }
 
-    async fn read(&self, from: &str) -> Result<Vec<Entry>> {
+    async fn read(&self, from: &str, wait: Option<Duration>) -> Result<Vec<Entry>> {
         let (mut read, count) = (redis::cmd("XREADGROUP"), self.begin_read());
-        read.arg(("GROUP", GROUP, &self.consumer, "COUNT", count, "BLOCK", BLOCK_FOR.as_millis() as u64));
+        read.arg(("GROUP", GROUP, &self.consumer, "COUNT", count));
+        read.arg(wait.map(|wait| ("BLOCK", wait.as_millis() as u64)));
         let streams: Option<Vec<(String, Listed)>> =
             self.redis.command(read.arg(("STREAMS", &self.keys[0], from))).await?;
         Ok(self.end_read(count, streams.into_iter().flatten().flat_map(|(_, listed)| entries(listed)).collect()))

@@ -84,6 +84,26 @@ async fn entries_apply_once_across_duplicates_a_flush_and_a_postgres_restart() {
 }
 
 #[tokio::test]
+async fn a_backlog_keeps_its_order_through_a_lost_record_and_a_lost_acknowledgement() {
+    const ENTRIES: i64 = 20_000;
+    let stack = start().await;
+    let mut backlog = redis::pipe();
+    for n in 1..=ENTRIES {
+        backlog.cmd("XADD").arg((STREAM, format!("1600000000000-{n}"), "payload", usage(&format!("entry {n}."))));
+    }
+    backlog.exec(&mut stack.redis_connection()).unwrap();
+    let (postgres, redis) = (Proxy::postgres(&stack).await, Proxy::redis(&stack).await);
+    let faults = [postgres.on(2, "entry 7000.", Fault::LoseRequest), redis.on(1, "0-12000\r\n", Fault::LoseRequest)];
+    let urls = (stack.database_url_at(postgres.port), stack.redis_url_at(redis.port));
+    let _weir = stack.serve_with(&[("DATABASE_URL", &urls.0), ("REDIS_URL", &urls.1)]).await;
+
+    assert_drained(&stack, ENTRIES).await;
+    assert!(faults.into_iter().all(|mut fault| fault.try_recv().is_ok()));
+    let out_of_order = "SELECT id FROM weir.usage WHERE id <> format('entry %s.', (1000000 - remaining) / 10) LIMIT 5";
+    assert_eq!(stack.rows(out_of_order).await, json!([]));
+}
+
+#[tokio::test]
 async fn an_entry_that_can_never_succeed_is_a_dead_letter_that_can_be_replayed() {
     let stack = start().await;
     add(&stack, &["1600000000123-0", "payload", &usage("old")]).await;
