@@ -7,6 +7,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use compact_str::CompactString;
 use jiff::{Timestamp, civil::Date};
 use postgres_types::{FromSql, ToSql, Type};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -15,16 +16,15 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use crate::error::{Error, Result};
 
 /// A name or id: 1 to 128 bytes of UTF-8 without control characters, compared exactly.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, ToSql, FromSql)]
-#[postgres(transparent)]
-pub struct Name(String);
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+pub struct Name(CompactString);
 
 impl Name {
-    pub fn new(field: &str, text: impl Into<String>) -> Result<Self> {
+    pub fn new(field: &str, text: impl Into<CompactString>) -> Result<Self> {
         Self::checked(text.into()).map_err(|fault| Error::invalid(format!("{field} {fault}")))
     }
 
-    fn checked(text: String) -> Result<Self, &'static str> {
+    fn checked(text: CompactString) -> Result<Self, &'static str> {
         if !(1..=128).contains(&text.len()) {
             Err("must be 1 to 128 bytes long")
         } else if text.contains(char::is_control) {
@@ -37,8 +37,25 @@ impl Name {
 
 impl<'de> Deserialize<'de> for Name {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Self::checked(String::deserialize(deserializer)?).map_err(de::Error::custom)
+        Self::checked(CompactString::deserialize(deserializer)?).map_err(de::Error::custom)
     }
+}
+
+impl ToSql for Name {
+    fn to_sql(&self, ty: &Type, out: &mut bytes::BytesMut) -> Result<postgres_types::IsNull, BoxedError> {
+        self.0.as_str().to_sql(ty, out)
+    }
+
+    postgres_types::accepts!(TEXT);
+    postgres_types::to_sql_checked!();
+}
+
+impl FromSql<'_> for Name {
+    fn from_sql(ty: &Type, raw: &[u8]) -> Result<Self, BoxedError> {
+        <&str>::from_sql(ty, raw).map(|text| Self(text.into()))
+    }
+
+    postgres_types::accepts!(TEXT);
 }
 
 impl Deref for Name {

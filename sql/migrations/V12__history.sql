@@ -9,6 +9,9 @@ CREATE TABLE weir.history (
     hashes integer[] NOT NULL
 );
 
+-- No plan depends on what the arrays hold, and sampling them takes seconds.
+ALTER TABLE weir.history ALTER seqs SET STATISTICS 0, ALTER hashes SET STATISTICS 0;
+
 SET LOCAL work_mem = '128MB';
 INSERT INTO weir.history (first_seq, line, last_day, seqs, hashes)
 SELECT min(seq), line, max(day), array_agg(seq ORDER BY seq), array_agg(hash ORDER BY seq)

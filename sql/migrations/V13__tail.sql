@@ -44,6 +44,9 @@ CREATE TABLE weir.unfolded (
 -- Rows live for seconds, so they are not worth compressing.
 ALTER TABLE weir.unfolded ALTER pools SET STORAGE EXTERNAL, ALTER tallies SET STORAGE EXTERNAL, ALTER lines SET STORAGE EXTERNAL,
     ALTER seqs SET STORAGE EXTERNAL, ALTER hashes SET STORAGE EXTERNAL, ALTER days SET STORAGE EXTERNAL;
+-- Nor are they worth sampling.
+ALTER TABLE weir.unfolded ALTER pools SET STATISTICS 0, ALTER tallies SET STATISTICS 0, ALTER lines SET STATISTICS 0,
+    ALTER seqs SET STATISTICS 0, ALTER hashes SET STATISTICS 0, ALTER days SET STATISTICS 0;
 
 -- The old tail, and the rows that have come since V12, become one turn of the new tail. OFFSET 0 keeps each look-up on its index.
 SET LOCAL jit = off;

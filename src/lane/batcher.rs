@@ -24,6 +24,9 @@ use crate::error::{Error, Result, code};
 const MAX_QUEUED_ITEMS: usize = 20_000;
 /// New work is refused while the oldest in its queue has waited this long.
 const MAX_BACKLOG: Duration = Duration::from_secs(1);
+const REPLIES_AT_ONCE: usize = 16;
+/// Each part of a batch's replies waits for every other task that is ready, which in a flood are many.
+const MAX_REPLY_PARTS: usize = 8;
 const KEEP_LIMIT: Duration = Duration::from_secs(600);
 
 type Work<K, I, O> = dyn Fn(K, Vec<I>) -> BoxFuture<'static, Result<Vec<O>>> + Send + Sync;
@@ -129,7 +132,7 @@ impl<I, O> Queue<I, O> {
     }
 }
 
-impl<K: Clone + Eq + Hash, I, O> Shared<K, I, O> {
+impl<K: Clone + Eq + Hash, I, O: Send + 'static> Shared<K, I, O> {
     async fn drain(self: Arc<Self>, key: K) {
         while let Some(mut jobs) = self.next_jobs(&key) {
             let sizes: Vec<_> = jobs.iter().map(|job| job.items.len()).collect();
@@ -137,12 +140,16 @@ impl<K: Clone + Eq + Hash, I, O> Shared<K, I, O> {
             jobs.iter_mut().for_each(|job| items.append(&mut job.items));
 
             let mut answers = self.run(&key, items).await.map(Vec::into_iter);
-            for (job, size) in jobs.into_iter().zip(sizes) {
+            let reply = |(job, size): (Job<I, O>, usize)| {
                 let answer = answers.as_mut().map(|answers| answers.take(size).collect());
-                let _ = job.reply.send(answer.map_err(|error| error.clone()));
+                (job.reply, answer.map_err(|error| error.clone()))
+            };
+            let replies: Vec<_> = jobs.into_iter().zip(sizes).map(reply).collect();
+            if replies.len() > REPLIES_AT_ONCE {
+                tokio::spawn(deliver(replies));
+            } else {
+                deliver(replies).await;
             }
-            // Requests that are ready to be read join the next batch, not the one after it.
-            tokio::task::yield_now().await;
         }
     }
 
@@ -209,6 +216,16 @@ impl<K: Clone + Eq + Hash, I, O> Shared<K, I, O> {
             Some((limit, _)) if raised < self.max_items => *limit = raised,
             _ => _ = limits.remove(key),
         }
+    }
+}
+
+/// Wakes callers a few at a time. All at once, they would stand between the next batch and the stores, and leave those idle.
+/// Each part is followed by a yield, in which requests that are ready to be read join the queue.
+async fn deliver<T>(replies: Vec<(oneshot::Sender<T>, T)>) {
+    let (at_once, mut replies) = (REPLIES_AT_ONCE.max(replies.len() / MAX_REPLY_PARTS), replies.into_iter());
+    while replies.len() > 0 {
+        replies.by_ref().take(at_once).for_each(|(reply, answer)| _ = reply.send(answer));
+        tokio::task::yield_now().await;
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::{sync::LazyLock, time::Duration};
 
-use postgres_types::ToSql;
 use prometheus_client::metrics::counter::Counter;
 use redis::{FromRedisValue, Value};
 use tokio::time::{Instant, timeout_at};
@@ -27,24 +26,6 @@ pub struct Head {
     /// Whether this turn has started a new generation, so that every older entry is absent.
     pub was_reset: bool,
     deadline: Instant,
-}
-
-/// The first three arguments of `weir.finish_turn`.
-pub struct Heads<'a> {
-    lanes: Vec<&'a str>,
-    tokens: Vec<String>,
-    resets: Vec<bool>,
-}
-
-impl<'a> Heads<'a> {
-    pub fn of(heads: &'a [Head]) -> Self {
-        let (lanes, tokens, resets) = heads.iter().map(|head| (&*head.lane, head.token(), head.was_reset)).collect();
-        Self { lanes, tokens, resets }
-    }
-
-    pub fn params(&self) -> [&(dyn ToSql + Sync); 3] {
-        [&self.lanes, &self.tokens, &self.resets]
-    }
 }
 
 enum Reply {

@@ -8,5 +8,5 @@ mod head;
 mod turn;
 
 pub use batcher::Batcher;
-pub use head::{Head, Heads};
+pub use head::Head;
 pub use turn::{Locked, Turn};

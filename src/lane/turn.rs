@@ -6,7 +6,7 @@ use redis::FromRedisValue;
 use tokio::time::{Instant, timeout_at};
 use tokio_postgres::Row;
 
-use super::head::{Head, Heads};
+use super::head::Head;
 use crate::{
     error::{Error, Result, code},
     store::{BEGIN, Connection, Params, Postgres, Redis, Script, Statement, Stores},
@@ -43,11 +43,16 @@ impl Locked {
         }
     }
 
-    /// Runs `writes`, which must store the heads, and commits, in one round trip. After an error the outcome is unknown.
-    pub async fn commit(mut self, writes: &[Statement<'_>]) -> Result<Vec<Vec<Row>>> {
-        let results =
-            timeout_at(self.deadline, self.connection.pipeline(&[writes, &[("COMMIT", &[])]].concat())).await??;
+    /// Runs `writes`, stores the heads and commits, in one round trip. After an error the outcome is unknown.
+    /// `seq` is the ledger seq that the turn has taken, if any.
+    pub async fn commit(mut self, writes: &[Statement<'_>], heads: &[Head], seq: Option<i64>) -> Result<Vec<Vec<Row>>> {
+        let (lanes, tokens, resets): (Vec<_>, Vec<_>, Vec<_>) =
+            heads.iter().map(|head| (&*head.lane, head.token(), head.was_reset)).collect();
+        let finish: Statement = ("SELECT weir.finish_turn($1, $2, $3, $4)", &[&lanes, &tokens, &resets, &seq]);
+        let statements = [writes, &[finish, ("COMMIT", &[])]].concat();
+        let mut results = timeout_at(self.deadline, self.connection.pipeline(&statements)).await??;
         self.connection.mark_idle();
+        results.truncate(writes.len());
         Ok(results)
     }
 }
@@ -104,12 +109,8 @@ impl Turn {
         self.run(&CHECK, &[], &[]).await
     }
 
-    /// Runs `writes`, stores the head and commits, in one round trip. After an error the outcome is unknown.
+    /// See [`Locked::commit`].
     pub async fn commit(self, writes: &[Statement<'_>]) -> Result<Vec<Vec<Row>>> {
-        let heads = Heads::of(std::slice::from_ref(&self.head));
-        let finish: Statement = ("SELECT weir.finish_turn($1, $2, $3)", &heads.params());
-        let mut results = self.locked.commit(&[writes, &[finish]].concat()).await?;
-        results.truncate(writes.len());
-        Ok(results)
+        self.locked.commit(writes, &[self.head], None).await
     }
 }

@@ -77,7 +77,7 @@ impl<'a> Book<'a> {
             return Err(Error::internal("a pool was not loaded"));
         };
 
-        let family_pool = family.as_ref().map(|family| &family.pool);
+        let family_pool = family.as_ref().map(|family| &*family.pool);
         let grant = match usage {
             Some(usage) => rules::settle(&line.pool, family_pool, off, &ask, usage.facts.sources),
             None => rules::decide(&line.pool, family_pool, off, &ask),
@@ -102,7 +102,7 @@ impl<'a> Book<'a> {
         line.charged = true;
         let family = family.filter(|_| grant.sources.shared != 0).map(|family| {
             family.charged = true;
-            &mut family.pool
+            &mut *family.pool
         });
         let crossings = rules::charge(&mut line.pool, family, &ask, &grant);
         // If the allowance was lowered below what was spent, a refund raises the remainder by less than its amount.

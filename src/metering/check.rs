@@ -15,13 +15,14 @@ pub async fn run(engine: &Engine, items: &[Item]) -> Result<Vec<Outcome>> {
     let [state, stored] = Subjects::statements(&params);
     let opening = [("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", &[][..]), state, stored];
     let connection = engine.checks.connection().await?;
-    let (results, readings) = tokio::join!(connection.pipeline(&opening), subjects.read_redis(engine));
-    let state = State::read(engine, &connection, &subjects, items, &results?[1..]).await?;
+    let results = connection.pipeline(&opening).await?;
+    let state = State::read(engine, &connection, &subjects, items, &results[1..]).await?;
 
     let mut book = Book::new(&state);
     let routed = || items.iter().zip(&state.routes).map(|(item, route)| Some((&item.request, (*route)?)));
     let needs: Vec<_> = routed().map(|item| item.and_then(|(request, route)| book.need(request, route))).collect();
-    let mut cached = Pools::cached(&state, &subjects, &readings, &Vec::from_iter(needs.iter().flatten().copied()));
+    let wanted = Vec::from_iter(needs.iter().flatten().copied());
+    let mut cached = Pools::cached(engine, &state, &subjects, &wanted, &mut []).await;
     // No lock keeps the two stores still, so a request takes both of its pools from the same one.
     let unmet: Vec<_> =
         needs.into_iter().map(|need| need.filter(|need| cached.lacking(need).next().is_some())).collect();

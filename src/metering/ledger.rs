@@ -13,8 +13,7 @@ use super::{
 };
 use crate::{
     error::Result,
-    lane::{Head, Heads, Locked},
-    store::Statement,
+    store::{Connection, Statement},
     value::{Day, Name, Time},
 };
 
@@ -22,9 +21,8 @@ use crate::{
 const BUCKETS: i32 = 64;
 
 const EFFECTS_SQL: &str = "SELECT weir.record_effects($1, $2, $3)";
-const RECORD_SQL: &str =
-    "SELECT weir.finish_turn($1, $2, $3, weir.record_usage($4, $5, $6, $7, $8, $9, $10, $11, $12, $13,
-    $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24, $25, $26, $27, $28))";
+const RECORD_SQL: &str = "SELECT weir.record_usage($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13,
+    $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24, $25)";
 
 /// A query for [`Entry::read`]: its columns, then the given SQL, in which the ledger is `l`.
 macro_rules! select_entries {
@@ -142,14 +140,16 @@ impl Records<'_> {
         Self { entries: Vec::with_capacity(entries), ..Self::default() }
     }
 
-    /// Stores them with the lanes' heads and commits, in one round trip. After an error the outcome is unknown.
-    pub async fn commit(&self, locked: Locked, state: &State, heads: &[Head]) -> Result<()> {
+    /// Writes them in the turn's transaction, and returns the seq that they took, if there are any.
+    pub async fn write(&self, connection: &Connection, state: &State) -> Result<Option<i64>> {
+        if self.entries.is_empty() {
+            return Ok(None);
+        }
         let mut rows: Vec<(i32, &Entry)> = (0..).zip(&self.entries).collect();
         rows.sort_unstable_by_key(|&(place, entry)| (entry.line % BUCKETS, entry.line, place));
-        let (tallies, columns, heads) = (self.tallies(), columns(&rows), Heads::of(heads));
+        let (tallies, columns) = (self.tallies(), columns(&rows));
         let parts = tail_parts(&rows, &tallies);
-        let mut usage = Vec::from(heads.params());
-        usage.extend([&state.now as &(dyn ToSql + Sync), &state.last_seq, &parts]);
+        let mut usage = vec![&state.now as &(dyn ToSql + Sync), &state.last_seq, &parts];
         usage.extend(columns.iter().map(|column| &**column as &(dyn ToSql + Sync)));
 
         let cursor = |(&(line, app), &Cursor { month, rate, at_ms })| CursorRow { line, month, rate, at_ms, app };
@@ -157,7 +157,7 @@ impl Records<'_> {
         let effects: Statement = (EFFECTS_SQL, &[&cursors, &self.crossings, &self.former_families]);
         let any_effects = cursors.len() + self.crossings.len() + self.former_families.len() > 0;
         let writes = Vec::from_iter(any_effects.then_some(effects).into_iter().chain([(RECORD_SQL, &usage[..])]));
-        locked.commit(&writes).await.map(drop)
+        Ok(connection.pipeline(&writes).await?[writes.len() - 1][0].try_get(0)?)
     }
 
     /// One for each pool, month, day and app, in the order of their buckets.

@@ -1,9 +1,9 @@
 //! Metering: quota decisions for lines and families, and the credit that they spend.
 //!
 //! A request is routed to its line's lane ([`router`]), batched with its neighbours ([`sharing`]), and answered by a
-//! [`turn`]. That gets the pools from Redis ([`cache`]) or Postgres ([`load`]), puts each request to the [`rules`]
-//! ([`book`]), and records the answers ([`ledger`]). Settings and credit are changed by stored functions, and reach Redis
-//! through the outbox.
+//! [`turn`]. That gets the pools from its last turns ([`recent`]), Redis ([`cache`]) or Postgres ([`load`]), puts each
+//! request to the [`rules`] ([`book`]), and records the answers ([`ledger`]). Settings and credit are changed by stored
+//! functions, and reach Redis through the outbox.
 
 mod answer;
 mod audit;
@@ -13,6 +13,7 @@ mod check;
 mod ledger;
 mod load;
 pub mod pool;
+mod recent;
 mod request;
 mod router;
 mod routes;
@@ -30,6 +31,7 @@ use std::{
 use self::{
     answer::Facts,
     cache::Cache,
+    recent::Recent,
     request::Action,
     router::{LaneNumber, Route, Router},
     sharing::Sharing,
@@ -81,6 +83,7 @@ struct Engine {
     turns: Postgres,
     checks: Postgres,
     cache: Cache,
+    recent: Recent,
     router: Router,
     sharing: Sharing,
     /// The time spent loading pools since the ledger was last folded.
@@ -133,6 +136,7 @@ impl Metering {
             turns: answers.for_caller(Caller::Work("deciding")),
             checks: answers.for_caller(Caller::Work("checking")),
             cache: Cache::new(&stores.redis),
+            recent: Recent::default(),
             router: Router::new(&answers),
             sharing: Sharing::default(),
             loading_us: AtomicU64::default(),

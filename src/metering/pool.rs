@@ -189,6 +189,14 @@ impl Pool {
         }
     }
 
+    /// At least what it takes in memory, with its place in a map.
+    pub fn rough_bytes(&self) -> usize {
+        let Self { terms, counters } = self;
+        let listed = terms.allowances.len() + terms.month_credit.len() + terms.policy.windows.len();
+        let named = terms.policy.apps.len() * (1 + KEPT_PERIODS) + counters.cursors.len();
+        1024 + 32 * listed + 512 * named
+    }
+
     /// Forgets all but the periods that were counted last, so that an entry stays small.
     pub fn shorten(&mut self) {
         self.counters.months.shorten();

@@ -37,6 +37,12 @@ pub struct Route {
     pub epoch: i64,
 }
 
+impl Route {
+    pub fn pools(self) -> impl Iterator<Item = i32> {
+        [self.line].into_iter().chain(self.family)
+    }
+}
+
 #[derive(Clone)]
 pub struct Router {
     postgres: Postgres,

@@ -13,10 +13,10 @@ use tokio_postgres::Row;
 
 use super::{
     Engine, Item,
-    cache::Reading,
     ledger::{Entry, select_entries},
     load::{self, LOAD_SQL},
     pool::Pool,
+    recent::Shelf,
     router::{LaneNumber, ROUTES_SQL, Route},
     rules::{Ask, SwitchesOff},
 };
@@ -35,8 +35,8 @@ static LOADED: LazyLock<Counter> =
 
 /// The lanes, pools and ids that a batch names, by its cached routes.
 pub struct Subjects<'a> {
-    /// In the order of their names, which is the order of locking. Each has its pools.
-    pub lanes: Vec<(LaneNumber, Vec<i32>)>,
+    /// In the order of their names, which is the order of locking.
+    pub lanes: Vec<LaneNumber>,
     pub lane_names: Vec<String>,
     pools: Vec<i32>,
     lines: Vec<i32>,
@@ -47,23 +47,17 @@ pub struct Subjects<'a> {
 impl<'a> Subjects<'a> {
     /// With `lock_wait`, reading the state locks the lanes first.
     pub fn of(items: &'a [Item], lock_wait: Option<&'static str>) -> Self {
-        let mut pools = Vec::with_capacity(2 * items.len());
-        for Item { route, .. } in items {
-            pools.extend([Some(route.line), route.family].into_iter().flatten().map(|pool| (route.lane, pool)));
-        }
-        pools.sort_unstable();
-        pools.dedup();
-        let lane = |run: &[(LaneNumber, i32)]| (run[0].0, Vec::from_iter(run.iter().map(|(_, pool)| *pool)));
-        let mut lanes: Vec<_> = pools.chunk_by(|a, b| a.0 == b.0).map(lane).collect();
-        lanes.sort_by_cached_key(|(lane, _)| lane.name());
+        let pools = items.iter().flat_map(|item| item.route.pools()).collect();
+        let mut lanes: Vec<_> = items.iter().map(|item| item.route.lane).collect::<HashSet<_>>().into_iter().collect();
+        lanes.sort_by_cached_key(|lane| lane.name());
 
         let mut ids: Vec<_> =
             items.iter().filter_map(|item| Some((item.route.line, &**item.request.id.as_ref()?))).collect();
         // Look-ups in the order of the index meet the same pages one after another.
         ids.sort_unstable_by_key(|(line, _)| *line);
         let (lines, ids) = ids.into_iter().unzip();
-        let lane_names = lanes.iter().map(|(lane, _)| lane.name()).collect();
-        Self { lanes, lane_names, pools: pools.into_iter().map(|(_, pool)| pool).collect(), lines, ids, lock_wait }
+        let lane_names = lanes.iter().map(|lane| lane.name()).collect();
+        Self { lanes, lane_names, pools, lines, ids, lock_wait }
     }
 
     /// The parameters of [`Self::statements`].
@@ -74,10 +68,6 @@ impl<'a> Subjects<'a> {
     /// What [`State::read`] takes the results of.
     pub fn statements<'p>(params: &'p [&'p (dyn postgres_types::ToSql + Sync); 5]) -> [Statement<'p>; 2] {
         [(STATE_SQL, &params[..3]), (STORED_SQL, &params[3..])]
-    }
-
-    pub async fn read_redis(&self, engine: &Engine) -> Vec<Option<Reading>> {
-        join_all(self.lanes.iter().map(|(lane, pools)| engine.cache.read(*lane, pools))).await
     }
 }
 
@@ -112,7 +102,7 @@ impl State {
         let [state, stored, ..] = results else { return Err(Error::internal("metering's state is missing")) };
         let state = state.first().ok_or_else(|| Error::internal("metering's state is empty"))?;
         let (now, epochs): (Time, Vec<i64>) = (state.try_get("now")?, state.try_get("epochs")?);
-        let epochs: HashMap<_, _> = subjects.lanes.iter().map(|(lane, _)| *lane).zip(epochs).collect();
+        let epochs: HashMap<_, _> = subjects.lanes.iter().copied().zip(epochs).collect();
         let is_current = |route: &Route| epochs.get(&route.lane) == Some(&route.epoch);
 
         let stale: Vec<_> =
@@ -147,14 +137,8 @@ pub struct Need<'a> {
     pub ask: Ask<'a>,
 }
 
-impl Need<'_> {
-    fn pools(&self) -> impl Iterator<Item = i32> + use<> {
-        [Some(self.route.line), self.route.family].into_iter().flatten()
-    }
-}
-
 pub struct Held {
-    pub pool: Pool,
+    pub pool: Box<Pool>,
     pub lane: LaneNumber,
     /// Whether it came from Postgres, and whether it has been charged since.
     pub loaded: bool,
@@ -169,18 +153,38 @@ pub struct Pools {
 }
 
 impl Pools {
-    /// Those of Redis's entries that are current, and that are needed in the lane they were read from.
-    pub fn cached(state: &State, subjects: &Subjects, readings: &[Option<Reading>], needs: &[Need]) -> Self {
-        let lane_of: HashMap<_, _> =
-            needs.iter().flat_map(|need| need.pools().map(|pool| (pool, need.route.lane))).collect();
-        let mut held = HashMap::with_capacity_and_hasher(lane_of.len(), Default::default());
-        for (((lane, ids), reading), head) in subjects.lanes.iter().zip(readings).zip(&state.heads) {
-            let pools = reading.as_ref().and_then(|reading| reading.under(head)).into_iter().flatten();
-            for (id, pool) in ids.iter().zip(pools) {
-                if let Some(pool) = pool.filter(|_| lane_of.get(id) == Some(lane) && !state.unrelayed.contains(id)) {
-                    held.insert(*id, Held { pool, lane: *lane, loaded: false, charged: false });
+    /// The needed pools that are current on the lanes' shelves, if it has them, or else in Redis.
+    pub async fn cached(
+        engine: &Engine,
+        state: &State,
+        subjects: &Subjects<'_>,
+        needs: &[Need<'_>],
+        shelves: &mut [Shelf],
+    ) -> Self {
+        let mut wanted: Vec<_> =
+            needs.iter().flat_map(|need| need.route.pools().map(|id| (need.route.lane, id))).collect();
+        wanted.retain(|(_, id)| !state.unrelayed.contains(id));
+        wanted.sort_unstable();
+        wanted.dedup();
+
+        let mut held = HashMap::with_capacity_and_hasher(wanted.len(), Default::default());
+        let mut hold = |lane, id, pool| held.insert(id, Held { pool, lane, loaded: false, charged: false });
+        let mut reads = Vec::new();
+        for (place, (&lane, head)) in subjects.lanes.iter().zip(&state.heads).enumerate() {
+            let mut unshelved = Vec::new();
+            for &(_, id) in wanted.iter().filter(|(of, _)| *of == lane) {
+                match shelves.get_mut(place).and_then(|shelf| shelf.take(id)) {
+                    Some(pool) => _ = hold(lane, id, pool),
+                    None => unshelved.push(id),
                 }
             }
+            if !unshelved.is_empty() {
+                reads.push(async move { (engine.cache.read(lane, &unshelved).await, lane, head, unshelved) });
+            }
+        }
+        for (reading, lane, head, ids) in join_all(reads).await {
+            let pools = reading.as_ref().and_then(|reading| reading.under(head)).into_iter().flatten();
+            ids.into_iter().zip(pools).for_each(|(id, pool)| _ = pool.map(|pool| hold(lane, id, pool.into())));
         }
         Self { held, off: state.off }
     }
@@ -188,7 +192,9 @@ impl Pools {
     /// The pools that a request needs and these don't have, or don't know enough of.
     pub fn lacking(&self, need: &Need) -> impl Iterator<Item = i32> {
         let Ask { app, at, .. } = need.ask;
-        need.pools().filter(move |id| !self.held.get(id).is_some_and(|held| held.pool.knows(at.month, at.day, app)))
+        need.route
+            .pools()
+            .filter(move |id| !self.held.get(id).is_some_and(|held| held.pool.knows(at.month, at.day, app)))
     }
 
     /// Loads whatever is lacking. Any of the others that has changed meanwhile is loaded with it.
@@ -210,8 +216,8 @@ impl Pools {
 
         self.off = off;
         for need in needs {
-            for (id, pool) in need.pools().filter_map(|id| loaded.remove_entry(&id)) {
-                self.held.insert(id, Held { pool, lane: need.route.lane, loaded: true, charged: false });
+            for (id, pool) in need.route.pools().filter_map(|id| loaded.remove_entry(&id)) {
+                self.held.insert(id, Held { pool: pool.into(), lane: need.route.lane, loaded: true, charged: false });
             }
         }
         Ok(())

@@ -1,8 +1,8 @@
-//! A metering turn: lock the lanes, read their pools, decide, store the pools in Redis, then record and commit.
+//! A metering turn: lock the lanes, read their pools, decide, write to both stores at once, and commit.
 
 use std::sync::LazyLock;
 
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::try_join_all;
 use prometheus_client::metrics::{
     counter::Counter,
     family::Family,
@@ -14,6 +14,7 @@ use super::{
     Engine, Item, Outcome,
     book::Book,
     ledger::Entry,
+    recent::Shelf,
     state::{Pools, State, Subjects},
 };
 use crate::{
@@ -42,27 +43,16 @@ async fn attempt(engine: &Engine, items: &[Item], shared: bool) -> Result<Vec<Ou
     let subjects = Subjects::of(items, Some(wait));
     let params = subjects.params();
     let opening = Subjects::statements(&params);
-    // Entries count whenever they were read, if they are under the head that the lock finds.
-    let (begun, mut readings) =
-        tokio::join!(Locked::begin(&engine.turns, &opening, tries), subjects.read_redis(engine));
-    let (locked, results) = begun?;
+    let (locked, results) = Locked::begin(&engine.turns, &opening, tries).await?;
 
     timeout_at(locked.deadline, async {
         let state = State::read(engine, &locked.connection, &subjects, items, &results).await?;
-        // Another turn may have ended while this one waited for the lock.
-        join_all(readings.iter_mut().zip(&state.heads).zip(&subjects.lanes).map(
-            async |((reading, head), (lane, pools))| {
-                if reading.as_ref().is_some_and(|reading| reading.under(head).is_none()) {
-                    *reading = engine.cache.read(*lane, pools).await;
-                }
-            },
-        ))
-        .await;
-
+        let mut shelves: Vec<_> =
+            subjects.lanes.iter().zip(&state.heads).map(|(&lane, head)| engine.recent.borrow(lane, head)).collect();
         let mut book = Book::new(&state);
         let routed = || items.iter().zip(&state.routes).map(|(item, route)| Some((&item.request, (*route)?)));
         let needs: Vec<_> = routed().flatten().filter_map(|(request, route)| book.need(request, route)).collect();
-        let mut pools = Pools::cached(&state, &subjects, &readings, &needs);
+        let mut pools = Pools::cached(engine, &state, &subjects, &needs, &mut shelves).await;
         pools.complete(engine, &locked.connection, &needs).await?;
         let outcomes =
             routed().map(|item| item.map(|(request, route)| book.answer(&mut pools, request, route))).collect();
@@ -72,8 +62,13 @@ async fn attempt(engine: &Engine, items: &[Item], shared: bool) -> Result<Vec<Ou
 
         let head = |(lane, stored): (&String, &String)| Head::new(&engine.cache.redis, lane, stored, locked.deadline);
         let mut heads: Vec<_> = subjects.lane_names.iter().zip(&state.heads).map(head).collect();
-        store(engine, &subjects, &mut heads, &mut pools).await?;
-        book.records.commit(locked, &state, &heads).await?;
+        let (seq, ()) = tokio::try_join!(
+            biased;
+            book.records.write(&locked.connection, &state),
+            store(engine, &subjects, &mut heads, &mut pools)
+        )?;
+        shelve(engine, &subjects, &heads, shelves, pools);
+        locked.commit(&[], &heads, seq).await?;
         count(&book.records.entries);
         Ok(outcomes)
     })
@@ -86,10 +81,20 @@ async fn store(engine: &Engine, subjects: &Subjects<'_>, heads: &mut [Head], poo
     let pools = &*pools;
     let store = async |(lane, head): (&_, &mut Head)| {
         let changed = pools.held.iter().filter(|(_, held)| held.lane == *lane && (held.loaded || held.charged));
-        let changed: Vec<_> = changed.map(|(&id, held)| (id, &held.pool, held.loaded)).collect();
+        let changed: Vec<_> = changed.map(|(&id, held)| (id, &*held.pool, held.loaded)).collect();
         if changed.is_empty() { Ok(()) } else { engine.cache.write(*lane, head, &changed).await }
     };
-    try_join_all(subjects.lanes.iter().map(|(lane, _)| lane).zip(heads).map(store).collect::<Vec<_>>()).await.map(drop)
+    try_join_all(subjects.lanes.iter().zip(heads).map(store).collect::<Vec<_>>()).await.map(drop)
+}
+
+/// A lane that was reset is left with nothing, so that its pools are loaded and Redis has them again.
+fn shelve(engine: &Engine, subjects: &Subjects, heads: &[Head], shelves: Vec<Shelf>, mut pools: Pools) {
+    for ((&lane, head), mut shelf) in subjects.lanes.iter().zip(heads).zip(shelves) {
+        if !head.was_reset {
+            pools.held.extract_if(|_, held| held.lane == lane).for_each(|(id, held)| shelf.put(id, held.pool));
+            engine.recent.leave(lane, head.token(), shelf);
+        }
+    }
 }
 
 fn count(entries: &[Entry]) {

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::Context;
-use deadpool_postgres::{Connect, Manager, ManagerConfig, Object, Pool, PoolError};
+use deadpool_postgres::{Connect, Manager, ManagerConfig, Object, Pool, PoolError, QueueMode};
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use postgres_types::FromSqlOwned;
@@ -56,7 +56,9 @@ impl Database {
         let opener = Opener { server: server.clone(), is_pooler: direct.is_some(), last_run: Arc::default() };
         let pool = |name: &str, size: usize| {
             let named = Config::new().application_name(name).clone();
-            Pool::builder(Manager::from_connect(named, opener.clone(), ManagerConfig::default())).max_size(size).build()
+            let manager = Manager::from_connect(named, opener.clone(), ManagerConfig::default());
+            // The connection that was used last has its plans in the processor's caches.
+            Pool::builder(manager).max_size(size).queue_mode(QueueMode::Lifo).build()
         };
         // The listener and the watch take one connection each.
         let budgeted = config.postgres_connections - 2;

@@ -9,7 +9,7 @@ use futures_util::future::join_all;
 use nix::sys::signal::{Signal, kill};
 use serde_json::json;
 
-use super::{STORING, spend};
+use super::{STORING, pools_loaded, spend};
 use crate::support::{Pair, assert_has, eventually, proxy::Fault};
 
 /// Two processes, the first behind proxies, and a line that has spent 30 of its own 50 and has 100 in its family.
@@ -120,11 +120,10 @@ async fn any_one_key_may_be_evicted_or_overwritten() {
 #[tokio::test]
 async fn a_kill_between_script_and_commit_charges_nothing() {
     let mut scene = Scene::start().await;
-    // Postgres first sees an id in the look-up, and then in the record.
-    let recording = scene.postgres.on(2, "doomed", Fault::Silence);
+    let committing = scene.postgres.on_commit_of("doomed", Fault::Silence);
     tokio::select! {
         status = scene.try_once("doomed", 15) => panic!("answered {status:?}"),
-        _ = recording => {}
+        _ = committing => {}
     }
     scene.first.kill();
     assert_has(&spend(&scene.second, "one", "other", 10).await, json!({"individual": 10, "remaining": 10}));
@@ -138,7 +137,7 @@ async fn a_kill_between_script_and_commit_charges_nothing() {
 #[tokio::test]
 async fn a_retry_after_a_lost_commit_reply_charges_once() {
     let scene = Scene::start().await;
-    drop(scene.postgres.on(2, "unsure", Fault::LoseReply));
+    drop(scene.postgres.on_commit_of("unsure", Fault::LoseReply));
     assert_eq!(scene.try_once("unsure", 15).await, Some(503));
     scene.stack.until("EXISTS (SELECT FROM weir.usage WHERE id = 'unsure')").await;
     assert_has(
@@ -233,6 +232,37 @@ async fn decisions_go_on_while_redis_is_frozen_or_read_only_and_what_it_held_is_
 }
 
 #[tokio::test]
+async fn what_a_process_remembers_counts_only_until_anything_else_happens_to_the_lane() {
+    let mut scene = Scene::start().await;
+    scene.stack.redis.kill();
+    spend(&scene.first, "one", "a", 1).await;
+    let loaded = pools_loaded(&scene.first).await;
+    assert_has(&spend(&scene.first, "one", "b", 1).await, json!({"remaining": 18}));
+    assert_eq!(pools_loaded(&scene.first).await, loaded);
+
+    spend(&scene.second, "one", "c", 1).await;
+    assert_has(&spend(&scene.first, "one", "d", 1).await, json!({"remaining": 16}));
+
+    // With Redis down this is never relayed, so the head stays as the first process left it.
+    scene.stack.sql("SELECT weir.put_line('one', 60, family => 'home')").await;
+    assert_has(&spend(&scene.first, "one", "e", 1).await, json!({"remaining": 25}));
+    scene.stack.sql("SELECT weir.put_line('one', 50, family => 'home')").await;
+    scene.stack.redis.resume().unwrap();
+    scene.stack.outbox_drained().await;
+    assert_has(&spend(&scene.first, "one", "f", 1).await, json!({"remaining": 14}));
+
+    // This turn fails only at its commit, when the process has already put its pools away.
+    let fail = "CREATE FUNCTION public.fail() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END';
+        CREATE CONSTRAINT TRIGGER fail AFTER INSERT ON weir.ledger INITIALLY DEFERRED
+        FOR EACH ROW WHEN (NEW.id = 'doomed') EXECUTE FUNCTION public.fail()";
+    scene.stack.sql(fail).await;
+    spend(&scene.first, "one", "g", 1).await;
+    assert!(scene.try_once("doomed", 10).await >= Some(500));
+    assert_has(&spend(&scene.first, "one", "h", 1).await, json!({"remaining": 12}));
+    scene.assert_spent(8, 8).await;
+}
+
+#[tokio::test]
 async fn a_postgres_crash_loses_no_answer() {
     let mut scene = Scene::start().await;
     spend(&scene.first, "one", "a", 25).await;
@@ -292,7 +322,10 @@ async fn a_fault_in_a_long_turn_changes_no_answer() {
             .await;
         stack.outbox_drained().await;
         spend(first, &line, "warm", 1).await;
-        let fired = cue.map(|(proxy, needle, fault)| proxy.on(if needle == STORING { 1 } else { 2 }, needle, fault));
+        let fired = cue.map(|(proxy, needle, fault)| match needle {
+            STORING => proxy.on(1, needle, fault),
+            id => proxy.on_commit_of(id, fault),
+        });
         if fired.is_none() {
             stack.redis::<()>(&["CONFIG", "SET", "maxmemory", "1"]);
         }

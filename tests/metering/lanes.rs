@@ -3,7 +3,7 @@
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 
-use super::spend;
+use super::{pools_loaded, spend};
 use crate::support::{Pair, Process, Stack, assert_has, proxy::Fault};
 
 const HEADS: &str = "SELECT lane, head, resets FROM weir.lanes ORDER BY lane";
@@ -21,10 +21,6 @@ async fn families_apart(stack: &Stack, weir: &Process) -> [String; 2] {
     }
     let apart = stack.rows("SELECT DISTINCT ON (lane) name FROM weir.routes(ARRAY(SELECT name FROM weir.pools))").await;
     [0, 1].map(|n| apart[n]["name"].as_str().unwrap().to_owned())
-}
-
-async fn pools_loaded(weir: &Process) -> String {
-    weir.get("/metrics").await.text.lines().find(|line| line.starts_with("weir_pools_loaded_total")).unwrap().into()
 }
 
 #[tokio::test]
@@ -123,12 +119,12 @@ async fn a_check_writes_to_neither_store_and_does_not_see_a_turn_in_flight() {
     assert_eq!([check(&pair, "one").await, check(&pair, "unused").await], [70, 7]);
     assert_eq!(written(&pair).await, before);
 
-    // Redis has this usage, and Postgres never hears of it. It first sees an id in the look-up, and then in the record.
-    let (recording, doomed) =
-        (pair.postgres.on(2, "doomed", Fault::Silence), json!({"id": "doomed", "line": "one", "amount": 60}));
+    // Redis has this usage, and Postgres never commits it.
+    let (committing, doomed) =
+        (pair.postgres.on_commit_of("doomed", Fault::Silence), json!({"id": "doomed", "line": "one", "amount": 60}));
     tokio::select! {
         reply = pair.first.try_send("POST", "/v1/usage", Some(&doomed)) => panic!("answered {reply:?}"),
-        _ = recording => {}
+        _ = committing => {}
     }
     assert_eq!(check(&pair, "one").await, 70);
     pair.first.kill();

@@ -33,3 +33,8 @@ pub async fn edit_allowance_in_redis(stack: &Stack, line: &str, allowance: i64) 
     let edited = postcard::to_extend(&terms, version.to_vec()).unwrap();
     redis::cmd("HSET").arg((key, field, edited)).exec(&mut stack.redis_connection()).unwrap();
 }
+
+/// The line of the process's metrics that counts the pools which it has loaded from Postgres.
+async fn pools_loaded(weir: &Client) -> String {
+    weir.get("/metrics").await.text.lines().find(|line| line.starts_with("weir_pools_loaded_total")).unwrap().into()
+}

@@ -2,6 +2,7 @@
 
 use std::{
     io,
+    net::SocketAddr,
     sync::{
         Arc,
         atomic::{AtomicU16, AtomicU64, Ordering::SeqCst},
@@ -40,6 +41,9 @@ pub enum Fault {
 struct Cue {
     needle: Vec<u8>,
     skip: usize,
+    /// Once the needle is met, this is looked for instead, on that connection alone.
+    then: Option<Vec<u8>>,
+    connection: Option<SocketAddr>,
     fault: Fault,
     fired: oneshot::Sender<()>,
 }
@@ -96,8 +100,24 @@ impl Proxy {
     /// Applies a fault once, to the `nth` request from now (counting from 1) that contains `needle`.
     /// The receiver is ready when it has begun.
     pub fn on(&self, nth: usize, needle: &str, fault: Fault) -> oneshot::Receiver<()> {
+        self.cue(nth, needle, None, fault)
+    }
+
+    /// The same for the commit of the next metering turn that has this id. After the id, only the commit names a lane.
+    pub fn on_commit_of(&self, id: &str, fault: Fault) -> oneshot::Receiver<()> {
+        self.cue(1, id, Some("metering:".into()), fault)
+    }
+
+    fn cue(&self, nth: usize, needle: &str, then: Option<Vec<u8>>, fault: Fault) -> oneshot::Receiver<()> {
         let (fired, receiver) = oneshot::channel();
-        self.shared.cues.lock().push(Cue { needle: needle.into(), skip: nth - 1, fault, fired });
+        self.shared.cues.lock().push(Cue {
+            needle: needle.into(),
+            skip: nth - 1,
+            then,
+            connection: None,
+            fault,
+            fired,
+        });
         receiver
     }
 
@@ -119,13 +139,17 @@ impl Drop for Proxy {
 }
 
 impl Shared {
-    fn fault_for(&self, request: &[u8]) -> Option<Fault> {
+    fn fault_for(&self, connection: SocketAddr, request: &[u8]) -> Option<Fault> {
         let mut cues = self.cues.lock();
         let matches =
             |cue: &Cue| cue.needle.is_empty() || request.windows(cue.needle.len()).any(|part| part == cue.needle);
-        let place = cues.iter().position(matches)?;
+        let place = cues.iter().position(|cue| cue.connection.is_none_or(|only| only == connection) && matches(cue))?;
         if cues[place].skip > 0 {
             cues[place].skip -= 1;
+            return None;
+        }
+        if let Some(then) = cues[place].then.take() {
+            (cues[place].needle, cues[place].connection) = (then, Some(connection));
             return None;
         }
         let cue = cues.remove(place);
@@ -150,6 +174,7 @@ impl Shared {
 
 async fn carry(mut client: TcpStream, shared: Arc<Shared>) -> io::Result<()> {
     client.set_nodelay(true)?;
+    let connection = client.peer_addr()?;
     let mut server = shared.connect().await?;
     let (mut from_client, mut to_client) = client.split();
     let (mut from_server, mut to_server) = server.split();
@@ -165,7 +190,7 @@ async fn carry(mut client: TcpStream, shared: Arc<Shared>) -> io::Result<()> {
                 }
                 continue;
             };
-            match shared.fault_for(&buffer[..length]) {
+            match shared.fault_for(connection, &buffer[..length]) {
                 None => {}
                 Some(Fault::Delay(delay)) => sleep(delay).await,
                 Some(Fault::DelayReply(delay)) => *held_until.lock() = Some(Instant::now() + delay),

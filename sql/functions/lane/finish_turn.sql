@@ -1,5 +1,5 @@
 -- Stores the heads that a turn has given its lanes, counts the resets that it made, and notes the ledger seq that it took, if any.
-CREATE OR REPLACE FUNCTION weir.finish_turn(_lanes text[], _heads text[], _resets boolean[], _seq bigint DEFAULT NULL)
+CREATE OR REPLACE FUNCTION weir.finish_turn(_lanes text[], _heads text[], _resets boolean[], _seq bigint)
 RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     FOR n IN 1 .. cardinality(_lanes) LOOP

@@ -1,5 +1,4 @@
--- Records a turn's answers, and the holds that they open or end. Only a turn may call this. Returns the seq that it took,
--- or null if there are no answers.
+-- Records a turn's answers, and the holds that they open or end. Only a turn may call this. Returns the seq that it took.
 -- Each array from _place on is a ledger column, sorted by bucket. Trailing nulls are left off. _place is the order of deciding.
 CREATE OR REPLACE FUNCTION weir.record_usage(
     _recorded_at timestamptz, _last_seq bigint, _parts weir.tail_part[],
@@ -9,12 +8,8 @@ CREATE OR REPLACE FUNCTION weir.record_usage(
     _overage bigint[], _remaining bigint[], _reason weir.reason[], _wait_ms bigint[])
 RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
-    first_seq bigint;
+    first_seq bigint := nextval('weir.ledger_seq');
 BEGIN
-    IF cardinality(_line) = 0 THEN
-        RETURN NULL;
-    END IF;
-    first_seq := nextval('weir.ledger_seq');
     -- A turn that is numbered below the folded ones would never be counted, so the sequence is not taken on trust.
     -- 8192 is its step, which is more than a turn's rows.
     IF _last_seq > 0 AND first_seq < _last_seq + 8192 THEN

@@ -1,0 +1,61 @@
+//! The pools that this process's latest turns used. While no other has had a turn on a lane, they save reading Redis.
+//!
+//! They count on the same terms as Redis's entries do: only if the head that they were left under is the lane's.
+
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+
+use super::{pool::Pool, router::LaneNumber};
+
+/// For all lanes together, as [`Pool::rough_bytes`] counts.
+const MAX_BYTES: usize = 32 << 20;
+/// Starting afresh makes room for other pools, and has turns notice those that Redis has lost.
+const KEEP_FOR: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub struct Recent(Mutex<HashMap<LaneNumber, Option<(String, Shelf)>>>);
+
+/// One lane's pools, which a turn borrows whole.
+pub struct Shelf {
+    pools: HashMap<i32, Box<Pool>>,
+    bytes: usize,
+    max_bytes: usize,
+    since: Instant,
+}
+
+impl Recent {
+    /// The shelf is empty unless it was left under this head.
+    pub fn borrow(&self, lane: LaneNumber, head: &str) -> Shelf {
+        let mut lanes = self.0.lock();
+        let (left, max_bytes) = (lanes.entry(lane).or_default().take(), MAX_BYTES / lanes.len());
+        drop(lanes);
+        match left {
+            Some((left_under, shelf)) if left_under == head && shelf.since.elapsed() < KEEP_FOR => {
+                Shelf { max_bytes, ..shelf }
+            }
+            _ => Shelf { pools: HashMap::default(), bytes: 0, max_bytes, since: Instant::now() },
+        }
+    }
+
+    /// `head` is the one that the turn is about to commit. If it never does, the shelf never counts.
+    pub fn leave(&self, lane: LaneNumber, head: String, shelf: Shelf) {
+        self.0.lock().insert(lane, Some((head, shelf)));
+    }
+}
+
+impl Shelf {
+    pub fn take(&mut self, id: i32) -> Option<Box<Pool>> {
+        self.pools.remove(&id).inspect(|pool| self.bytes -= pool.rough_bytes())
+    }
+
+    /// Replaces any earlier copy, even if there is no room for this one.
+    pub fn put(&mut self, id: i32, pool: Box<Pool>) {
+        self.take(id);
+        if self.bytes + pool.rough_bytes() <= self.max_bytes {
+            self.bytes += pool.rough_bytes();
+            self.pools.insert(id, pool);
+        }
+    }
+}
