@@ -8,7 +8,7 @@ use tokio::time::{interval, sleep};
 
 use crate::{
     bench::{Bench, percentiles, timed},
-    metering::{BATCH, LINES, SINGLE, Shape, decide, warm_process},
+    metering::{BATCH, LINES, SINGLE, Shape, decide, warm, warm_process},
     support::Process,
 };
 
@@ -45,6 +45,7 @@ pub async fn run(bench: &Bench) {
 /// The standard load's connections, half to each.
 async fn two_processes(bench: &Bench, first: &Process, name: &str, shape: Shape) -> f64 {
     let second = bench.serve().await;
+    warm(&second, LINES, name).await;
     bench.fold().await;
     let args = [shape.requests_a_call.to_string(), LINES.to_string()];
     let args = args.each_ref().map(String::as_str);

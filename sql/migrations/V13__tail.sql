@@ -51,7 +51,7 @@ ALTER TABLE weir.unfolded ALTER pools SET STATISTICS 0, ALTER tallies SET STATIS
 -- The old tail, and the rows that have come since V12, become one turn of the new tail. OFFSET 0 keeps each look-up on its index.
 SET LOCAL jit = off;
 WITH tallied AS (
-    SELECT t.pool % 64 AS bucket, array_agg(t.pool) AS pools,
+    SELECT t.pool % 32 AS bucket, array_agg(t.pool) AS pools,
         array_agg((t.pool, u.month, u.day, u.app, u.taken, u.lasting, u.shared, u.qos, u.overage)::weir.tally) AS tallies
     FROM touched t,
         LATERAL (SELECT coalesce(max(folded_seq), 0) AS seq FROM weir.monthly_totals WHERE pool = t.pool OFFSET 0) folded,
@@ -65,7 +65,7 @@ WITH tallied AS (
         ) u (month, day, app, taken, lasting, shared, qos, overage)
     GROUP BY 1),
 unlisted AS (
-    SELECT p.id % 64 AS bucket, array_agg(p.id) AS lines, array_agg(l.seq) AS seqs, array_agg(hashtext(l.id)) AS hashes, array_agg(l.day) AS days
+    SELECT p.id % 32 AS bucket, array_agg(p.id) AS lines, array_agg(l.seq) AS seqs, array_agg(hashtext(l.id)) AS hashes, array_agg(l.day) AS days
     FROM weir.pools p, LATERAL (
         SELECT seq, id, day FROM weir.ledger
         WHERE line = p.id

@@ -25,7 +25,7 @@ const MAX_QUEUED_ITEMS: usize = 20_000;
 /// New work is refused while the oldest in its queue has waited this long.
 const MAX_BACKLOG: Duration = Duration::from_secs(1);
 const REPLIES_AT_ONCE: usize = 16;
-/// Each part of a batch's replies waits for every other task that is ready, which in a flood are many.
+/// A batch's replies go out in about so many parts at most, because each part waits behind every task that is ready.
 const MAX_REPLY_PARTS: usize = 8;
 const KEEP_LIMIT: Duration = Duration::from_secs(600);
 

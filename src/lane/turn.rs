@@ -43,16 +43,29 @@ impl Locked {
         }
     }
 
-    /// Runs `writes`, stores the heads and commits, in one round trip. After an error the outcome is unknown.
-    /// `seq` is the ledger seq that the turn has taken, if any.
-    pub async fn commit(mut self, writes: &[Statement<'_>], heads: &[Head], seq: Option<i64>) -> Result<Vec<Vec<Row>>> {
-        let (lanes, tokens, resets): (Vec<_>, Vec<_>, Vec<_>) =
-            heads.iter().map(|head| (&*head.lane, head.token(), head.was_reset)).collect();
-        let finish: Statement = ("SELECT weir.finish_turn($1, $2, $3, $4)", &[&lanes, &tokens, &resets, &seq]);
-        let statements = [writes, &[finish, ("COMMIT", &[])]].concat();
-        let mut results = timeout_at(self.deadline, self.connection.pipeline(&statements)).await??;
+    /// Sends `writes`, and as soon as `heads` has the lanes' new heads, stores those and commits. After an error the
+    /// outcome is unknown. `recorded` is whether the writes add to the ledger.
+    pub async fn commit(
+        mut self,
+        writes: &[Statement<'_>],
+        heads: impl Future<Output = Result<Vec<Head>>>,
+        recorded: bool,
+    ) -> Result<Vec<Vec<Row>>> {
+        let finish = async {
+            let heads = heads.await?;
+            let (lanes, tokens, resets): (Vec<_>, Vec<_>, Vec<_>) =
+                heads.iter().map(|head| (&*head.lane, head.token(), head.was_reset)).collect();
+            let finish: Statement = ("SELECT weir.finish_turn($1, $2, $3, $4)", &[&lanes, &tokens, &resets, &recorded]);
+            self.connection.pipeline(&[finish, ("COMMIT", &[])]).await
+        };
+        let both = async {
+            let writing = self.connection.send(writes).await?;
+            Ok::<_, Error>(tokio::join!(writing, finish))
+        };
+        let (written, finished) = timeout_at(self.deadline, both).await??;
+        // A write that fails makes the finish fail too, and has the better error.
+        let (results, _) = (written?, finished?);
         self.connection.mark_idle();
-        results.truncate(writes.len());
         Ok(results)
     }
 }
@@ -111,6 +124,6 @@ impl Turn {
 
     /// See [`Locked::commit`].
     pub async fn commit(self, writes: &[Statement<'_>]) -> Result<Vec<Vec<Row>>> {
-        self.locked.commit(writes, &[self.head], None).await
+        self.locked.commit(writes, async { Ok(vec![self.head]) }, false).await
     }
 }

@@ -72,9 +72,8 @@ async fn audit_page(stores: &Stores, cache: &Cache, audit: i64, lane: LaneNumber
             }
         }
     }
-    if !wrong.is_empty() {
-        cache.forget(lane, &mut turn.head, &wrong).await?;
-    }
+    // Even with nothing to forget this moves the head on, so that processes drop the pools that they remember.
+    cache.forget(lane, &mut turn.head, &wrong).await?;
     turn.commit(&[("SELECT weir.record_pool_drift($1, $2)", &[&audit, &Json(differences)])]).await?;
     Ok(page.get(1))
 }

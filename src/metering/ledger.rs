@@ -13,12 +13,13 @@ use super::{
 };
 use crate::{
     error::Result,
-    store::{Connection, Statement},
+    lane::{Head, Locked},
+    store::Statement,
     value::{Day, Name, Time},
 };
 
 /// As in `weir.bucket_of`.
-const BUCKETS: i32 = 64;
+const BUCKETS: i32 = 32;
 
 const EFFECTS_SQL: &str = "SELECT weir.record_effects($1, $2, $3)";
 const RECORD_SQL: &str = "SELECT weir.record_usage($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13,
@@ -140,10 +141,15 @@ impl Records<'_> {
         Self { entries: Vec::with_capacity(entries), ..Self::default() }
     }
 
-    /// Writes them in the turn's transaction, and returns the seq that they took, if there are any.
-    pub async fn write(&self, connection: &Connection, state: &State) -> Result<Option<i64>> {
+    /// Writes them while `heads` is awaited, and commits. After an error the outcome is unknown.
+    pub async fn commit(
+        &self,
+        locked: Locked,
+        state: &State,
+        heads: impl Future<Output = Result<Vec<Head>>>,
+    ) -> Result<()> {
         if self.entries.is_empty() {
-            return Ok(None);
+            return locked.commit(&[], heads, false).await.map(drop);
         }
         let mut rows: Vec<(i32, &Entry)> = (0..).zip(&self.entries).collect();
         rows.sort_unstable_by_key(|&(place, entry)| (entry.line % BUCKETS, entry.line, place));
@@ -157,7 +163,7 @@ impl Records<'_> {
         let effects: Statement = (EFFECTS_SQL, &[&cursors, &self.crossings, &self.former_families]);
         let any_effects = cursors.len() + self.crossings.len() + self.former_families.len() > 0;
         let writes = Vec::from_iter(any_effects.then_some(effects).into_iter().chain([(RECORD_SQL, &usage[..])]));
-        Ok(connection.pipeline(&writes).await?[writes.len() - 1][0].try_get(0)?)
+        locked.commit(&writes, heads, true).await.map(drop)
     }
 
     /// One for each pool, month, day and app, in the order of their buckets.

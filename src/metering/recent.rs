@@ -1,4 +1,4 @@
-//! The pools that this process's latest turns used. While no other has had a turn on a lane, they save reading Redis.
+//! The pools that this process's latest turns used. They save reading Redis until anything else has a turn on their lane.
 //!
 //! They count on the same terms as Redis's entries do: only if the head that they were left under is the lane's.
 
@@ -11,7 +11,7 @@ use super::{pool::Pool, router::LaneNumber};
 
 /// For all lanes together, as [`Pool::rough_bytes`] counts.
 const MAX_BYTES: usize = 32 << 20;
-/// Starting afresh makes room for other pools, and has turns notice those that Redis has lost.
+/// A shelf is emptied this often, to make room, and so that pools which Redis has lost are stored there again.
 const KEEP_FOR: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
@@ -29,12 +29,13 @@ impl Recent {
     /// The shelf is empty unless it was left under this head.
     pub fn borrow(&self, lane: LaneNumber, head: &str) -> Shelf {
         let mut lanes = self.0.lock();
-        let (left, max_bytes) = (lanes.entry(lane).or_default().take(), MAX_BYTES / lanes.len());
-        drop(lanes);
-        match left {
-            Some((left_under, shelf)) if left_under == head && shelf.since.elapsed() < KEEP_FOR => {
-                Shelf { max_bytes, ..shelf }
-            }
+        lanes.entry(lane).or_default();
+        let max_bytes = MAX_BYTES / lanes.len();
+        for left in lanes.values_mut() {
+            left.take_if(|(_, shelf)| shelf.since.elapsed() > KEEP_FOR || shelf.bytes > max_bytes);
+        }
+        match lanes.entry(lane).or_default().take() {
+            Some((left_under, shelf)) if left_under == head => Shelf { max_bytes, ..shelf },
             _ => Shelf { pools: HashMap::default(), bytes: 0, max_bytes, since: Instant::now() },
         }
     }
@@ -56,6 +57,23 @@ impl Shelf {
         if self.bytes + pool.rough_bytes() <= self.max_bytes {
             self.bytes += pool.rough_bytes();
             self.pools.insert(id, pool);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lanes_that_fill_one_after_another_keep_to_the_limit_together() {
+        let recent = Recent::default();
+        for lane in ["metering:0", "metering:1", "metering:2"].map(|name| LaneNumber::parse(name).unwrap()) {
+            let mut shelf = recent.borrow(lane, "");
+            (0..50_000).for_each(|id| shelf.put(id, Box::default()));
+            recent.leave(lane, String::new(), shelf);
+            let bytes: usize = recent.0.lock().values().flatten().map(|(_, shelf)| shelf.bytes).sum();
+            assert!((1..=MAX_BYTES).contains(&bytes));
         }
     }
 }

@@ -87,7 +87,7 @@ pub struct State {
     /// Each item's route as of now, or `None` if its line has left the lane.
     pub routes: Vec<Option<Route>>,
     off: SwitchesOff,
-    /// Pools that have a change which Redis may not have.
+    /// Pools that may have a change which Redis lacks.
     unrelayed: HashSet<i32>,
 }
 
@@ -115,8 +115,14 @@ impl State {
                 fresh.next().flatten().filter(|new| is_current(new) && (new.lane, new.line) == (old.lane, old.line))
             }
         };
+        let routes: Vec<_> = items.iter().map(route).collect();
+        let mut unrelayed: HashSet<_> = state.try_get::<_, Vec<i32>>("unrelayed")?.into_iter().collect();
+        // Postgres was asked about the families of the cached routes, and so has not vouched for one that a line has joined since.
+        let joined =
+            |(item, route): (&Item, &Option<Route>)| (*route)?.family.filter(|&new| Some(new) != item.route.family);
+        unrelayed.extend(items.iter().zip(&routes).filter_map(joined));
         Ok(Self {
-            routes: items.iter().map(route).collect(),
+            routes,
             heads: state.try_get("heads")?,
             last_seq: state.try_get("last_seq")?,
             now,
@@ -125,7 +131,7 @@ impl State {
             kept_from: state.try_get("kept_from")?,
             stored: stored.iter().map(Entry::read).collect::<Result<_>>()?,
             off: SwitchesOff::named(&state.try_get::<_, Vec<_>>("switches_off")?),
-            unrelayed: state.try_get::<_, Vec<i32>>("unrelayed")?.into_iter().collect(),
+            unrelayed,
         })
     }
 }
@@ -153,7 +159,7 @@ pub struct Pools {
 }
 
 impl Pools {
-    /// The needed pools that are current on the lanes' shelves, if it has them, or else in Redis.
+    /// Takes each needed pool from its lane's shelf, or else from Redis, if it is current there. A check passes no shelves.
     pub async fn cached(
         engine: &Engine,
         state: &State,

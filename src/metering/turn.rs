@@ -60,15 +60,15 @@ async fn attempt(engine: &Engine, items: &[Item], shared: bool) -> Result<Vec<Ou
             return Err(Error::unavailable(code::LOCKED, "a refund must wait for another lane"));
         }
 
-        let head = |(lane, stored): (&String, &String)| Head::new(&engine.cache.redis, lane, stored, locked.deadline);
-        let mut heads: Vec<_> = subjects.lane_names.iter().zip(&state.heads).map(head).collect();
-        let (seq, ()) = tokio::try_join!(
-            biased;
-            book.records.write(&locked.connection, &state),
-            store(engine, &subjects, &mut heads, &mut pools)
-        )?;
-        shelve(engine, &subjects, &heads, shelves, pools);
-        locked.commit(&[], &heads, seq).await?;
+        let deadline = locked.deadline;
+        let stored = async {
+            let head = |(lane, held): (&String, &String)| Head::new(&engine.cache.redis, lane, held, deadline);
+            let mut heads: Vec<_> = subjects.lane_names.iter().zip(&state.heads).map(head).collect();
+            store(engine, &subjects, &mut heads, &mut pools).await?;
+            shelve(engine, &subjects, &heads, shelves, pools);
+            Ok(heads)
+        };
+        book.records.commit(locked, &state, stored).await?;
         count(&book.records.entries);
         Ok(outcomes)
     })

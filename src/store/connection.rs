@@ -57,33 +57,48 @@ impl Connection {
     /// Sends statements in order without waiting between them, and fails with the first that fails. A COMMIT after a
     /// failed statement rolls back, and one after a statement that could not be encoded is never sent.
     pub async fn pipeline(&self, statements: &[Statement<'_>]) -> Result<Vec<Vec<Row>>> {
+        self.limited(async { self.try_send(statements).await?.await }).await
+    }
+
+    /// The same in two steps. Once this returns, every statement is ahead of whatever is sent next. The results must be
+    /// awaited before, or together with, those of later statements.
+    pub async fn send(&self, statements: &[Statement<'_>]) -> Result<impl Future<Output = Result<Vec<Vec<Row>>>>> {
+        Ok(self.limited(self.limited(self.try_send(statements)).await?))
+    }
+
+    async fn try_send(
+        &self,
+        statements: &[Statement<'_>],
+    ) -> Result<impl Future<Output = Result<Vec<Vec<Row>>, tokio_postgres::Error>>, tokio_postgres::Error> {
         let client = self.client();
-        self.limited(async {
-            // Preparing in mid-pipeline would let later statements overtake.
-            let mut prepared = Vec::with_capacity(statements.len());
-            for (sql, params) in statements {
-                prepared.push((client.prepare_cached(sql).await?, *params));
+        // Preparing in mid-pipeline would let later statements overtake.
+        let mut prepared = Vec::with_capacity(statements.len());
+        for (sql, params) in statements {
+            prepared.push((client.prepare_cached(sql).await?, *params));
+        }
+        let (mut queries, mut failed) = (Vec::with_capacity(prepared.len()), false);
+        for (statement, params) in prepared {
+            let mut query = Box::pin(maybe_done(async move { client.query(&statement, params).await }));
+            // The first poll sends it, or finds that it can't be encoded.
+            failed = poll!(&mut query).is_ready() && query.as_mut().output_mut().is_some_and(|rows| rows.is_err());
+            queries.push(query);
+            if failed {
+                break;
             }
-            let mut queries = Vec::with_capacity(prepared.len());
-            for (statement, params) in &prepared {
-                let mut query = Box::pin(maybe_done(client.query(statement, params)));
-                // The first poll sends it.
-                let failed =
-                    poll!(&mut query).is_ready() && query.as_mut().output_mut().is_some_and(|rows| rows.is_err());
-                queries.push(query);
-                if failed {
-                    break;
-                }
-            }
-            // Read in order, so that the error is the first statement's and not a later one's "transaction is aborted".
+        }
+        // Read in order, so that the error is the first statement's and not a later one's "transaction is aborted".
+        let mut results = Box::pin(async move {
             let mut results = Vec::with_capacity(queries.len());
             for mut query in queries {
                 (&mut query).await;
                 results.extend(query.as_mut().take_output().transpose()?);
             }
             Ok(results)
-        })
-        .await
+        });
+        if failed {
+            (&mut results).await?;
+        }
+        Ok(results)
     }
 
     pub async fn commit(mut self) -> Result<()> {

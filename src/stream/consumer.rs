@@ -63,7 +63,7 @@ pub struct Consumer {
     ahead: Vec<Entry>,
     /// Committed, and to be acknowledged before the next read or beside the next commit.
     done: Vec<Entry>,
-    /// Held too, but no longer in the way of new entries.
+    /// Failing, and kept out of the way of new entries.
     set_aside: Vec<Entry>,
     set_aside_retries: Backoff,
     replays: Backoff,
@@ -130,6 +130,7 @@ impl Consumer {
             self.group.join().await?;
         }
         if !self.set_aside.is_empty() && self.set_aside_retries.is_due() {
+            self.finish_done().await?;
             let entries = mem::take(&mut self.set_aside);
             let (waiting, outcome) = self.settle(entries, MAX_SEARCHES).await;
             self.set_aside_retries.record(waiting.is_empty());
@@ -196,13 +197,17 @@ impl Consumer {
         finished
     }
 
+    async fn finish_done(&mut self) -> Result<()> {
+        let done = mem::take(&mut self.done);
+        self.finish(&done).await
+    }
+
     fn is_tended(&self) -> bool {
         self.tended_at.is_some_and(|at| at.elapsed() < Duration::from_secs(1))
     }
 
     async fn read(&mut self) -> Result<Vec<Entry>> {
-        let done = mem::take(&mut self.done);
-        self.finish(&done).await?;
+        self.finish_done().await?;
         if self.recovering {
             return self.group.read_unfinished().await;
         }

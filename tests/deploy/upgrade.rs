@@ -21,6 +21,10 @@ async fn format_1_is_migrated_without_holding_up_traffic_and_its_upkeep_goes_on(
     runner.set_migration_table_name("weir.migrations").run_async(&mut session).await.unwrap();
     session.batch_execute(include_str!("formats/1.sql")).await.unwrap();
 
+    for name in ["begin_metering_turn", "relay_pools", "bury_entries"] {
+        session.batch_execute(&format!("CREATE FUNCTION weir.{name}() RETURNS integer RETURN 1")).await.unwrap();
+    }
+
     // A dump is reading the ledger. Others can use it although the migration has asked for it.
     session.batch_execute("BEGIN; SELECT FROM weir.ledger").await.unwrap();
     let meanwhile = async {
@@ -30,6 +34,10 @@ async fn format_1_is_migrated_without_holding_up_traffic_and_its_upkeep_goes_on(
     };
     assert!(tokio::join!(stack.run(&["migrate"]), meanwhile).0.ok().stdout.contains("applied V7"));
     assert_eq!(stack.rows("SELECT * FROM weir.lagging_sequences()").await, json!([]));
+
+    // A process of format 1 decides, relays and makes dead letters only through these.
+    let old = "SELECT proname FROM pg_proc WHERE proname IN ('begin_metering_turn', 'relay_pools', 'bury_entries')";
+    assert_eq!(stack.rows(old).await, json!([]));
 
     let weir = stack.serve().await;
     assert_has(&weir.get("/v1/lines/phone?month=2027-01").await.ok(), json!({"used": {"individual": 500}}));

@@ -56,6 +56,42 @@ async fn a_line_that_returns_to_a_lane_is_not_decided_by_what_it_left_there_and_
 }
 
 #[tokio::test]
+async fn an_unrelayed_change_to_a_family_governs_a_process_that_has_yet_to_learn_who_joined_it() {
+    let stack = Stack::start().await;
+    stack.sql("SELECT weir.configure(lanes => 1), weir.put_family('old', 100), weir.put_family('new', 100)").await;
+    stack.sql("SELECT weir.put_line('mover', 0, 'old')").await;
+    let (checking, deciding, informed) = tokio::join!(stack.serve(), stack.serve(), stack.serve());
+    spend(&checking, "mover", "a", 1).await;
+    spend(&deciding, "mover", "b", 1).await;
+    stack.sql("SELECT weir.put_line('mover', 0, 'new')").await;
+    stack.outbox_drained().await;
+    spend(&informed, "mover", "c", 1).await;
+
+    stack.stop_relay().await;
+    stack.sql("SELECT weir.put_family('new', 10)").await;
+    assert_eq!(checking.post("/v1/usage/check", json!({"line": "mover", "amount": 50})).await.ok()["shared"], 9);
+    assert_eq!(spend(&deciding, "mover", "d", 50).await["shared"], 9);
+}
+
+#[tokio::test]
+async fn a_corrected_total_governs_after_an_audit_even_if_redis_lacks_its_pool() {
+    let stack = Stack::start().await;
+    stack.sql("SELECT weir.put_line('one', 100)").await;
+    let weir = stack.serve().await;
+    stack.outbox_drained().await;
+    for id in ["a", "b"] {
+        spend(&weir, "one", id, 10).await;
+    }
+    stack.until("SELECT coalesce(sum(taken), 0) = 20 FROM weir.monthly_totals").await;
+    for hash in stack.redis::<Vec<String>>(&["KEYS", "weir:*:pools:*"]) {
+        stack.redis::<()>(&["DEL", &hash]);
+    }
+    stack.sql("UPDATE weir.monthly_totals SET taken = 50").await;
+    stack.sql("CALL weir.audit()").await;
+    assert_has(&spend(&weir, "one", "c", 10).await, json!({"remaining": 40}));
+}
+
+#[tokio::test]
 async fn a_refund_reaches_the_counters_of_a_former_family_in_another_lane() {
     let stack = Stack::start().await;
     let weir = stack.serve().await;

@@ -1,4 +1,4 @@
--- Records a turn's answers, and the holds that they open or end. Only a turn may call this. Returns the seq that it took.
+-- Records a turn's answers, and the holds that they open or end. Only a turn may call this.
 -- Each array from _place on is a ledger column, sorted by bucket. Trailing nulls are left off. _place is the order of deciding.
 CREATE OR REPLACE FUNCTION weir.record_usage(
     _recorded_at timestamptz, _last_seq bigint, _parts weir.tail_part[],
@@ -6,7 +6,7 @@ CREATE OR REPLACE FUNCTION weir.record_usage(
     _hold_seconds integer[], _settled bigint[], _occurred_at timestamptz[], _day date[], _month date[], _amount bigint[],
     _individual bigint[], _individual_lasting bigint[], _shared bigint[], _shared_lasting bigint[], _qos bigint[],
     _overage bigint[], _remaining bigint[], _reason weir.reason[], _wait_ms bigint[])
-RETURNS bigint LANGUAGE plpgsql AS $$
+RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     first_seq bigint := nextval('weir.ledger_seq');
 BEGIN
@@ -45,5 +45,4 @@ BEGIN
             FROM unnest(_line, _id, _hold_seconds, _settled) r (line, id, seconds, settled)
             WHERE seconds IS NOT NULL AND settled IS NOT NULL));
     END IF;
-    RETURN first_seq;
 END $$;

@@ -3,7 +3,7 @@
 
 -- The part of the tail that holds a pool's usage. src/metering/ledger.rs sorts a turn's rows the same way.
 CREATE OR REPLACE FUNCTION weir.bucket_of(_pool integer) RETURNS integer LANGUAGE sql IMMUTABLE AS $$
-    SELECT _pool % 64
+    SELECT _pool % 32
 $$;
 
 CREATE OR REPLACE FUNCTION weir.buckets() RETURNS TABLE (bucket integer) LANGUAGE sql IMMUTABLE AS $$
