@@ -69,7 +69,7 @@ fn decode(terms: &Value, counters: &Value) -> Option<Pool> {
     Some(Pool { terms: postcard::from_bytes(terms).ok()?, counters: postcard::from_bytes(bytes(counters)?).ok()? })
 }
 
-fn encode(terms: &Terms, mut out: Vec<u8>) -> Result<Vec<u8>> {
+fn encode(terms: &Terms, out: &mut Vec<u8>) -> Result<()> {
     write!(out, "{}:", terms.version).map_err(Error::internal)?;
     postcard::to_extend(terms, out).map_err(Error::internal)
 }
@@ -112,10 +112,10 @@ impl Cache {
             for &kind in if with_terms { &b"tc"[..] } else { b"c" } {
                 put_field(&mut buffer, kind, id);
                 ends.push(buffer.len());
-                buffer = match kind {
-                    b't' => encode(terms, buffer)?,
-                    _ => postcard::to_extend(counters, buffer).map_err(Error::internal)?,
-                };
+                match kind {
+                    b't' => encode(terms, &mut buffer)?,
+                    _ => postcard::to_extend(counters, &mut buffer).map_err(Error::internal)?,
+                }
                 ends.push(buffer.len());
             }
         }
@@ -183,7 +183,9 @@ fn forgetting(pool: i32) -> [Vec<u8>; 2] {
 fn changes(claimed: &[Row]) -> Result<Changes> {
     let mut args: Vec<_> = load::column(claimed, "forgotten")?.into_iter().flat_map(forgetting).collect();
     for (id, pool) in load::terms(claimed)? {
-        args.extend([id.to_string().into(), encode(&pool.terms, Vec::new())?]);
+        let mut terms = Vec::new();
+        encode(&pool.terms, &mut terms)?;
+        args.extend([id.to_string().into(), terms]);
     }
     Ok(Changes { entries: vec![ENTRIES.into()], args })
 }

@@ -77,12 +77,11 @@ pub fn certificates(setting: &str, file: &Path) -> Result<Vec<CertificateDer<'st
 
 /// Unlike rustls's parser, this takes the version 1 certificates that `openssl x509 -req` makes.
 fn parse(certificate: &CertificateDer) -> Result<TbsCertificate, Error> {
-    Ok(Certificate::from_der(certificate).map_err(|_| CertificateError::BadEncoding)?.tbs_certificate)
+    Ok(Certificate::from_der(certificate).map_err(|_| CertificateError::BadEncoding)?.tbs_certificate().clone())
 }
 
 fn has_common_name(certificate: &TbsCertificate, host: &str) -> bool {
-    let attributes = certificate.subject.0.iter().flat_map(|part| part.0.iter());
-    let mut names = attributes.filter(|part| part.oid == COMMON_NAME).map(|part| part.value.value());
+    let mut names = certificate.subject().iter().filter(|part| part.oid == COMMON_NAME).map(|part| part.value.value());
     names.next().is_some_and(|name| match (name.strip_prefix(b"*."), host.split_once('.')) {
         (Some(domain), Some((_, rest))) => domain.eq_ignore_ascii_case(rest.as_bytes()),
         _ => name.eq_ignore_ascii_case(host.as_bytes()),
@@ -105,14 +104,14 @@ impl ServerCertVerifier for Trust {
         if !self.listed.iter().any(|listed| listed == presented) {
             let parsed = parsed.as_ref().map_err(Clone::clone)?;
             verify_server_cert_signed_by_trust_anchor(parsed, &self.roots, intermediates, now, self.algorithms.all)?;
-        } else if now.as_secs() < fields.validity.not_before.to_unix_duration().as_secs() {
+        } else if now.as_secs() < fields.validity().not_before.to_unix_duration().as_secs() {
             return Err(CertificateError::NotValidYet.into());
-        } else if now.as_secs() > fields.validity.not_after.to_unix_duration().as_secs() {
+        } else if now.as_secs() > fields.validity().not_after.to_unix_duration().as_secs() {
             return Err(CertificateError::Expired.into());
         }
 
         if self.verify == Verify::IssuerAndName {
-            if fields.extensions.iter().flatten().any(|extension| extension.extn_id == ID_CE_SUBJECT_ALT_NAME) {
+            if fields.extensions().into_iter().flatten().any(|extension| extension.extn_id == ID_CE_SUBJECT_ALT_NAME) {
                 verify_server_name(&parsed?, host)?;
             } else if !has_common_name(&fields, &host.to_str()) {
                 return Err(CertificateError::NotValidForName.into());
@@ -136,7 +135,7 @@ impl ServerCertVerifier for Trust {
         certificate: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        let key = parse(certificate)?.subject_public_key_info.to_der().map_err(|_| CertificateError::BadEncoding)?;
+        let key = parse(certificate)?.subject_public_key_info().to_der().map_err(|_| CertificateError::BadEncoding)?;
         crypto::verify_tls13_signature_with_raw_key(message, &key.into(), signature, &self.algorithms)
     }
 

@@ -30,7 +30,7 @@ pub async fn edit_allowance_in_redis(stack: &Stack, line: &str, allowance: i64) 
     let (version, terms) = entry.split_at(entry.iter().position(|&byte| byte == b':').unwrap() + 1);
     let mut terms: Terms = postcard::from_bytes(terms).unwrap();
     terms.allowances[0].1 = Some(allowance);
-    let edited = postcard::to_extend(&terms, version.to_vec()).unwrap();
+    let edited = [version, &postcard::to_vec(&terms).unwrap()].concat();
     redis::cmd("HSET").arg((key, field, edited)).exec(&mut stack.redis_connection()).unwrap();
 }
 
