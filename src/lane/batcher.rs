@@ -29,7 +29,10 @@ const REPLIES_AT_ONCE: usize = 16;
 const MAX_REPLY_PARTS: usize = 8;
 const KEEP_LIMIT: Duration = Duration::from_secs(600);
 
-type Work<K, I, O> = dyn Fn(K, Vec<I>) -> BoxFuture<'static, Result<Vec<O>>> + Send + Sync;
+/// Adds to a batch the items that have been queued since it began, as far as they fit, and returns them.
+pub type Latecomers<I> = Box<dyn FnOnce() -> Vec<I> + Send>;
+type Reply<O> = oneshot::Sender<Result<Vec<O>>>;
+type Work<K, I, O> = dyn Fn(K, Vec<I>, Latecomers<I>) -> BoxFuture<'static, Result<Vec<O>>> + Send + Sync;
 
 pub struct Batcher<K, I, O>(Arc<Shared<K, I, O>>);
 
@@ -46,12 +49,14 @@ struct Shared<K, I, O> {
 struct Queue<I, O> {
     jobs: VecDeque<Job<I, O>>,
     items: usize,
+    /// The jobs of the batch in progress, each with its number of items.
+    working: Vec<(Reply<O>, usize)>,
 }
 
 struct Job<I, O> {
     items: Vec<I>,
     queued_at: Instant,
-    reply: oneshot::Sender<Result<Vec<O>>>,
+    reply: Reply<O>,
 }
 
 impl<K, I, O> Clone for Batcher<K, I, O> {
@@ -66,7 +71,18 @@ impl<K: Clone + Eq + Hash + Send + Sync + 'static, I: Send + 'static, O: Send + 
     where
         F: Future<Output = Result<Vec<O>>> + Send + 'static,
     {
-        let work = Box::new(move |key, items| work(key, items).boxed());
+        Self::with_latecomers(max_items, move |key, items, _| work(key, items))
+    }
+
+    /// The same for work that may have to wait before it can begin. If it takes latecomers, it answers them last.
+    pub fn with_latecomers<F>(
+        max_items: usize,
+        work: impl Fn(K, Vec<I>, Latecomers<I>) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<Vec<O>>> + Send + 'static,
+    {
+        let work = Box::new(move |key, items, latecomers| work(key, items, latecomers).boxed());
         Self(Arc::new(Shared { work, max_items, limits: Mutex::default(), queues: Mutex::default() }))
     }
 
@@ -117,7 +133,10 @@ impl<K: Clone + Eq + Hash + Send + Sync + 'static, I: Send + 'static, O: Send + 
                 queue.jobs.push_back(job);
             }
             None => {
-                queues.insert(key.clone(), Queue { items: job.items.len(), jobs: VecDeque::from([job]) });
+                queues.insert(
+                    key.clone(),
+                    Queue { items: job.items.len(), jobs: VecDeque::from([job]), working: Vec::new() },
+                );
                 tokio::spawn(self.0.clone().drain(key.clone()));
             }
         }
@@ -126,25 +145,36 @@ impl<K: Clone + Eq + Hash + Send + Sync + 'static, I: Send + 'static, O: Send + 
 }
 
 impl<I, O> Queue<I, O> {
+    /// Moves jobs into the batch in progress while there is room. Its first job may be of any size.
+    fn gather(&mut self, room: usize) -> Vec<I> {
+        let mut items = Vec::with_capacity(room.min(self.items));
+        while let Some(mut job) =
+            self.jobs.pop_front_if(|job| self.working.is_empty() || items.len() + job.items.len() <= room)
+        {
+            self.items -= job.items.len();
+            if !job.reply.is_closed() {
+                self.working.push((job.reply, job.items.len()));
+                items.append(&mut job.items);
+            }
+        }
+        items
+    }
+
     fn is_full(&self) -> bool {
         self.items >= MAX_QUEUED_ITEMS
             || self.jobs.front().is_some_and(|oldest| oldest.queued_at.elapsed() > MAX_BACKLOG)
     }
 }
 
-impl<K: Clone + Eq + Hash, I, O: Send + 'static> Shared<K, I, O> {
+impl<K: Clone + Eq + Hash + Send + Sync + 'static, I: Send + 'static, O: Send + 'static> Shared<K, I, O> {
     async fn drain(self: Arc<Self>, key: K) {
-        while let Some(mut jobs) = self.next_jobs(&key) {
-            let sizes: Vec<_> = jobs.iter().map(|job| job.items.len()).collect();
-            let mut items = Vec::with_capacity(sizes.iter().sum());
-            jobs.iter_mut().for_each(|job| items.append(&mut job.items));
-
+        while let Some(items) = self.next_batch(&key) {
             let mut answers = self.run(&key, items).await.map(Vec::into_iter);
-            let reply = |(job, size): (Job<I, O>, usize)| {
-                let answer = answers.as_mut().map(|answers| answers.take(size).collect());
-                (job.reply, answer.map_err(|error| error.clone()))
+            let jobs = self.queues.lock().get_mut(&key).map(|queue| mem::take(&mut queue.working));
+            let reply = |(reply, size): (Reply<O>, usize)| {
+                (reply, answers.as_mut().map(|answers| answers.take(size).collect()).map_err(|error| error.clone()))
             };
-            let replies: Vec<_> = jobs.into_iter().zip(sizes).map(reply).collect();
+            let replies: Vec<_> = jobs.into_iter().flatten().map(reply).collect();
             if replies.len() > REPLIES_AT_ONCE {
                 tokio::spawn(deliver(replies));
             } else {
@@ -153,33 +183,30 @@ impl<K: Clone + Eq + Hash, I, O: Send + 'static> Shared<K, I, O> {
         }
     }
 
-    fn next_jobs(&self, key: &K) -> Option<Vec<Job<I, O>>> {
+    fn next_batch(&self, key: &K) -> Option<Vec<I>> {
         let limit = self.limit(key);
         let mut queues = self.queues.lock();
         let queue = queues.get_mut(key)?;
-        let (mut jobs, mut items) = (Vec::new(), 0);
-        while let Some(job) = queue.jobs.pop_front_if(|job| items == 0 || items + job.items.len() <= limit) {
-            queue.items -= job.items.len();
-            if !job.reply.is_closed() {
-                items += job.items.len();
-                jobs.push(job);
-            }
-        }
-        if jobs.is_empty() {
+        let items = queue.gather(limit);
+        if queue.working.is_empty() {
             queues.remove(key);
             return None;
         }
-        Some(jobs)
+        Some(items)
     }
 
     /// Only a single job can be over the limit. It is worked on in parts.
-    async fn run(&self, key: &K, mut items: Vec<I>) -> Result<Vec<O>> {
+    async fn run(self: &Arc<Self>, key: &K, mut items: Vec<I>) -> Result<Vec<O>> {
         let mut answers = Vec::new();
         while !items.is_empty() {
             let limit = self.limit(key);
             let rest = items.split_off(limit.min(items.len()));
             let size = items.len();
-            let work = AssertUnwindSafe((self.work)(key.clone(), mem::replace(&mut items, rest))).catch_unwind();
+            let (shared, own_key, room) = (self.clone(), key.clone(), if rest.is_empty() { limit - size } else { 0 });
+            let latecomers =
+                move || shared.queues.lock().get_mut(&own_key).map_or(Vec::new(), |queue| queue.gather(room));
+            let work = (self.work)(key.clone(), mem::replace(&mut items, rest), Box::new(latecomers));
+            let work = AssertUnwindSafe(work).catch_unwind();
             match work.await.unwrap_or_else(|_| Err(Error::internal("a batch panicked"))) {
                 Ok(part) if answers.is_empty() => answers = part,
                 Ok(part) => answers.extend(part),
@@ -231,6 +258,8 @@ async fn deliver<T>(replies: Vec<(oneshot::Sender<T>, T)>) {
 
 #[cfg(test)]
 mod tests {
+    use tokio::sync::Notify;
+
     use super::*;
 
     #[tokio::test]
@@ -243,6 +272,32 @@ mod tests {
             assert_eq!(batcher.submit(&"quick", vec![0; 1000]).await.unwrap(), [1000; 1000]);
         }
         assert_eq!(batcher.submit(&"slow", vec![0; 2]).await.unwrap(), [1, 1]);
+    }
+
+    #[tokio::test]
+    async fn latecomers_join_a_batch_as_far_as_they_fit_and_each_gets_its_own_answers() {
+        let (began, go_on) = (Arc::new(Notify::new()), Arc::new(Notify::new()));
+        let signals = (began.clone(), go_on.clone());
+        let batcher = Batcher::with_latecomers(4, move |(), mut items: Vec<u8>, latecomers: Latecomers<u8>| {
+            let (began, go_on) = signals.clone();
+            async move {
+                if items == [1] {
+                    began.notify_one();
+                    go_on.notified().await;
+                }
+                items.extend(latecomers());
+                Ok(items.iter().map(|&item| (item, items.len())).collect())
+            }
+        });
+        let late = async {
+            began.notified().await;
+            tokio::join!(biased; batcher.submit(&(), vec![2, 3]), batcher.submit(&(), vec![4, 5]), async { go_on.notify_one() })
+        };
+        let (first, (second, third, ())) = tokio::join!(batcher.submit(&(), vec![1]), late);
+        assert_eq!(
+            [first, second, third].map(Result::unwrap),
+            [vec![(1, 3)], vec![(2, 3), (3, 3)], vec![(4, 2), (5, 2)]]
+        );
     }
 
     #[tokio::test]

@@ -7,6 +7,6 @@ mod batcher;
 mod head;
 mod turn;
 
-pub use batcher::Batcher;
+pub use batcher::{Batcher, Latecomers};
 pub use head::Head;
 pub use turn::{Locked, Turn};

@@ -42,7 +42,7 @@ pub use self::{
 };
 use crate::{
     error::{Error, Result, code},
-    lane::Batcher,
+    lane::{Batcher, Latecomers},
     store::{Caller, Class, Database, Postgres, Stores},
     wiring::Wiring,
 };
@@ -104,10 +104,16 @@ enum Verdict {
 }
 
 impl Engine {
-    async fn work(self: Arc<Self>, queue: Queue, items: Vec<Item>) -> Result<Vec<Verdict>> {
+    async fn work(
+        self: Arc<Self>,
+        queue: Queue,
+        mut items: Vec<Item>,
+        latecomers: Latecomers<Item>,
+    ) -> Result<Vec<Verdict>> {
         let outcomes = match queue {
             Queue::Checks => check::run(&self, &items).await?,
-            _ => self.take_turn(&items, queue == Queue::Shared).await?,
+            Queue::Shared => self.take_turn(&mut items, Some(latecomers)).await?,
+            Queue::Lane(_) => self.take_turn(&mut items, None).await?,
         };
         let verdict = |(Item { request, .. }, outcome): (Item, Outcome)| match outcome {
             Some(answer) => Verdict::Final(answer.map(|(facts, replayed)| Answered { request, facts, replayed })),
@@ -116,8 +122,18 @@ impl Engine {
         Ok(items.into_iter().zip(outcomes).map(verdict).collect())
     }
 
-    async fn take_turn(&self, items: &[Item], shared: bool) -> Result<Vec<Outcome>> {
-        let outcomes = turn::run(self, items, shared).await;
+    /// Only a turn that is shared between lanes has `latecomers`.
+    async fn take_turn(&self, items: &mut Vec<Item>, latecomers: Option<Latecomers<Item>>) -> Result<Vec<Outcome>> {
+        let shared = latecomers.is_some();
+        let outcomes = async {
+            let mut begun = None;
+            if let Some(latecomers) = latecomers.filter(|_| self.sharing.is_contended()) {
+                begun = Some(turn::wait_to_share(self).await?);
+                items.extend(latecomers());
+            }
+            turn::run(self, items, shared, begun).await
+        };
+        let outcomes = outcomes.await;
         if outcomes.is_err() || items.len() >= sharing::BUSY_ITEMS {
             self.sharing.set_apart(items.iter().map(|item| item.route.lane));
         }
@@ -142,7 +158,8 @@ impl Metering {
             loading_us: AtomicU64::default(),
         });
         let worker = engine.clone();
-        let queues = Batcher::new(MAX_TURN_ITEMS, move |queue, items| worker.clone().work(queue, items));
+        let queues =
+            Batcher::with_latecomers(MAX_TURN_ITEMS, move |queue, items, late| worker.clone().work(queue, items, late));
         Self(Shared { stores: stores.clone(), engine, queues }.into())
     }
 

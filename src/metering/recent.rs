@@ -23,6 +23,8 @@ pub struct Shelf {
     bytes: usize,
     max_bytes: usize,
     since: Instant,
+    /// Whether it is empty because something else has had a turn on the lane.
+    pub was_voided: bool,
 }
 
 impl Recent {
@@ -35,8 +37,14 @@ impl Recent {
             left.take_if(|(_, shelf)| shelf.since.elapsed() > KEEP_FOR || shelf.bytes > max_bytes);
         }
         match lanes.entry(lane).or_default().take() {
-            Some((left_under, shelf)) if left_under == head => Shelf { max_bytes, ..shelf },
-            _ => Shelf { pools: HashMap::default(), bytes: 0, max_bytes, since: Instant::now() },
+            Some((left_under, shelf)) if left_under == head => Shelf { max_bytes, was_voided: false, ..shelf },
+            left => Shelf {
+                pools: HashMap::default(),
+                bytes: 0,
+                max_bytes,
+                since: Instant::now(),
+                was_voided: left.is_some(),
+            },
         }
     }
 

@@ -15,6 +15,7 @@ use super::{
     book::Book,
     ledger::Entry,
     recent::Shelf,
+    sharing::CONTENDED_ITEMS,
     state::{Pools, State, Subjects},
 };
 use crate::{
@@ -29,26 +30,42 @@ static BATCH_SIZE: LazyLock<Histogram> = LazyLock::new(|| {
     register("batch_size", "Requests in a metering turn", Histogram::new(exponential_buckets(1.0, 2.0, 12)))
 });
 
+const SHARED_WAIT: &str = "50ms";
+
+/// Begins a shared turn's transaction, and returns once other processes' shared turns are out of its way.
+pub async fn wait_to_share(engine: &Engine) -> Result<Locked> {
+    Ok(Locked::begin(&engine.turns, &[("SELECT weir.wait_to_share($1)", &[&SHARED_WAIT])], 1).await?.0)
+}
+
 /// A turn that is `shared` between lanes fails with `locked`, having changed nothing, rather than wait long for one of them.
-pub async fn run(engine: &Engine, items: &[Item], shared: bool) -> Result<Vec<Outcome>> {
+pub async fn run(engine: &Engine, items: &[Item], shared: bool, begun: Option<Locked>) -> Result<Vec<Outcome>> {
     BATCH_SIZE.observe(items.len() as f64);
-    match attempt(engine, items, shared).await {
-        Err(error) if error.is(code::DEADLOCK) => attempt(engine, items, shared).await,
+    match attempt(engine, items, shared, begun).await {
+        Err(error) if error.is(code::DEADLOCK) => attempt(engine, items, shared, None).await,
         outcomes => outcomes,
     }
 }
 
-async fn attempt(engine: &Engine, items: &[Item], shared: bool) -> Result<Vec<Outcome>> {
-    let (wait, tries) = if shared { ("50ms", 1) } else { ("1s", Locked::TRIES) };
+async fn attempt(engine: &Engine, items: &[Item], shared: bool, begun: Option<Locked>) -> Result<Vec<Outcome>> {
+    let (wait, tries) = if shared { (SHARED_WAIT, 1) } else { ("1s", Locked::TRIES) };
     let subjects = Subjects::of(items, Some(wait));
     let params = subjects.params();
     let opening = Subjects::statements(&params);
-    let (locked, results) = Locked::begin(&engine.turns, &opening, tries).await?;
+    let (locked, results) = match begun {
+        None => Locked::begin(&engine.turns, &opening, tries).await?,
+        Some(locked) => {
+            let results = timeout_at(locked.deadline, locked.connection.pipeline(&opening)).await??;
+            (locked, results)
+        }
+    };
 
     timeout_at(locked.deadline, async {
         let state = State::read(engine, &locked.connection, &subjects, items, &results).await?;
         let mut shelves: Vec<_> =
             subjects.lanes.iter().zip(&state.heads).map(|(&lane, head)| engine.recent.borrow(lane, head)).collect();
+        if shared && items.len() >= CONTENDED_ITEMS && shelves.iter().any(|shelf| shelf.was_voided) {
+            engine.sharing.set_contended();
+        }
         let mut book = Book::new(&state);
         let routed = || items.iter().zip(&state.routes).map(|(item, route)| Some((&item.request, (*route)?)));
         let needs: Vec<_> = routed().flatten().filter_map(|(request, route)| book.need(request, route)).collect();

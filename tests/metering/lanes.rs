@@ -1,10 +1,12 @@
 //! What checks, moves and a lane that is held elsewhere leave alone.
 
+use std::cell::{Cell, RefCell};
+
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 
 use super::{pools_loaded, spend};
-use crate::support::{Pair, Process, Stack, assert_has, proxy::Fault};
+use crate::support::{Pair, Process, Stack, assert_has, eventually, proxy::Fault};
 
 const HEADS: &str = "SELECT lane, head, resets FROM weir.lanes ORDER BY lane";
 
@@ -135,6 +137,41 @@ async fn a_lane_that_is_held_elsewhere_does_not_hold_up_the_others() {
     };
     let (held, others) = tokio::join!(ask(true), others);
     assert!(!held.is_empty() && held.len() + others.len() == 16);
+}
+
+#[tokio::test]
+async fn busy_processes_queue_for_shared_turns_and_go_on_if_the_one_ahead_never_ends() {
+    let stack = Stack::start().await;
+    stack.sql("SELECT weir.put_line('one', 1000000)").await;
+    let processes = join_all([stack.serve(), stack.serve()]).await;
+    let ahead = stack.connect().await;
+    ahead.batch_execute("SELECT pg_advisory_lock(hashtext('weir'), hashtext('shared turn'))").await.unwrap();
+    let (is_over, remainders) = (Cell::new(false), RefCell::new(Vec::new()));
+    let callers = join_all((0..128).map(async |caller| {
+        for id in (0..).map(|n| format!("{caller}-{n}")).take_while(|_| !is_over.get()) {
+            let answer = spend(&processes[caller % 2], "one", &id, 1).await;
+            assert_eq!(answer["id"], id);
+            remainders.borrow_mut().push(answer["remaining"].as_i64().unwrap());
+        }
+    }));
+    let more_answers = async || {
+        let answered = remainders.borrow().len();
+        eventually("callers are answered", async || remainders.borrow().len() > answered + 1000).await;
+    };
+    let watch = async {
+        let queued = "SELECT EXISTS (SELECT FROM pg_locks WHERE objid = hashtext('shared turn')::oid AND";
+        eventually("a process queues", async || stack.value(&format!("{queued} NOT granted)")).await).await;
+        more_answers().await;
+        ahead.batch_execute("SELECT pg_advisory_unlock_all()").await.unwrap();
+        eventually("a process is first in the queue", async || stack.value(&format!("{queued} granted)")).await).await;
+        more_answers().await;
+        is_over.set(true);
+    };
+    tokio::join!(callers, watch);
+
+    let mut remainders = remainders.take();
+    remainders.sort_unstable();
+    assert_eq!(remainders, Vec::from_iter(1_000_000 - remainders.len() as i64..1_000_000));
 }
 
 #[tokio::test]
