@@ -100,7 +100,9 @@ pub async fn run(bench: &Bench) {
         let flooding = async {
             let note = flood.run(bench, process).await;
             // Loading the days that were read is part of the flood.
-            bench.until("NOT EXISTS (SELECT FROM weir.ranking_days WHERE redis = 'loading')").await;
+            while bench.value("SELECT EXISTS (SELECT FROM weir.ranking_days WHERE redis = 'loading')").await {
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
             note
         };
         bystanders.during(bench, what, flooding).await;

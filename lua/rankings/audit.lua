@@ -1,7 +1,7 @@
 #!lua flags=no-writes
 -- Compares a page of a live day with Postgres's. A day that is absent has no differences.
 -- KEYS: head, day. ARGV: expected head, nonce, then the JSON of weir.audit_day.
--- Returns up to 100 differences, each an item ("" for the total), Redis's value and Postgres's.
+-- Returns up to 100 differences, each an item, Redis's value and Postgres's.
 local head = require("lib/head")
 local day = require("rankings/day")
 
@@ -20,15 +20,6 @@ for n, item in ipairs(page.items) do
   local right = held and -held == tonumber(expected) and expected ~= "0" or not held and expected == "0"
   if not right and #differences < 100 then
     differences[#differences + 1] = { item, held and string.format("%.17g", -held) or "absent", expected }
-  end
-end
-if page.total ~= cjson.null then
-  local total = redis.call("ZCARD", key) - 1
-  for _, item in ipairs(page.waiting) do
-    total = total - (redis.call("ZSCORE", key, item) and 1 or 0)
-  end
-  if total ~= page.total then
-    differences[#differences + 1] = { "", tostring(total), tostring(page.total) }
   end
 end
 return head.answer(differences)

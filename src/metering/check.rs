@@ -7,13 +7,13 @@ use super::{
     book::Book,
     state::{Pools, State, Subjects},
 };
-use crate::error::Result;
+use crate::{error::Result, store::BEGIN_SNAPSHOT};
 
 pub async fn run(engine: &Engine, items: &[Item]) -> Result<Vec<Outcome>> {
     let subjects = Subjects::of(items, None);
     let params = subjects.params();
     let [state, stored] = Subjects::statements(&params);
-    let opening = [("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", &[][..]), state, stored];
+    let opening = [(BEGIN_SNAPSHOT, &[][..]), state, stored];
     let connection = engine.checks.connection().await?;
     let results = connection.pipeline(&opening).await?;
     let state = State::read(engine, &connection, &subjects, items, &results[1..]).await?;

@@ -14,6 +14,7 @@ use crate::error::{Error, Result};
 
 /// The database's own default may be another level.
 pub const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
+pub const BEGIN_SNAPSHOT: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
 const ROLL_BACK_WITHIN: Duration = Duration::from_millis(100);
 const CANCEL_WITHIN: Duration = Duration::from_secs(1);
 

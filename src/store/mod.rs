@@ -22,7 +22,7 @@ use anyhow::Context;
 pub use self::{
     budget::Class,
     caller::Caller,
-    connection::{BEGIN, Connection, Params, Statement},
+    connection::{BEGIN, BEGIN_SNAPSHOT, Connection, Params, Statement},
     database::Database,
     health::{Health, Status},
     listener::{Listener, Wakeups},

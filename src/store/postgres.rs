@@ -8,7 +8,7 @@ use tokio_postgres::Row;
 
 use super::{
     Caller, Class, Connection, Database, Params, Statement,
-    connection::{BEGIN, only_row},
+    connection::{BEGIN, BEGIN_SNAPSHOT, only_row},
     database::SESSION_TIME_LIMIT,
 };
 use crate::error::Result;
@@ -81,8 +81,17 @@ impl Postgres {
 
     /// Begins a transaction, which rolls back unless it is committed.
     pub async fn transaction(&self) -> Result<Connection> {
+        self.begin(BEGIN).await
+    }
+
+    /// The same for statements that only read, and must all see the same.
+    pub async fn snapshot(&self) -> Result<Connection> {
+        self.begin(BEGIN_SNAPSHOT).await
+    }
+
+    async fn begin(&self, begin: &str) -> Result<Connection> {
         let connection = self.connection().await?;
-        connection.pipeline(&[(BEGIN, &[]), (LIMITS, &[&self.limit_ms()])]).await?;
+        connection.pipeline(&[(begin, &[]), (LIMITS, &[&self.limit_ms()])]).await?;
         Ok(connection)
     }
 

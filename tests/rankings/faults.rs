@@ -175,6 +175,21 @@ async fn the_audit_finds_and_repairs_a_changed_score_and_a_stray_item() {
 }
 
 #[tokio::test]
+async fn the_audit_counts_a_day_without_holding_its_lane() {
+    let scene = Scene::start(300).await;
+    let counting = include_str!("../../sql/functions/rankings/audit_day.sql");
+    scene.stack.sql(&counting.replace("RETURN ranked;", "PERFORM pg_advisory_xact_lock(7); RETURN ranked;")).await;
+    let holder = scene.stack.connect().await;
+    holder.batch_execute("SELECT pg_advisory_lock(7)").await.unwrap();
+    let meanwhile = async {
+        scene.stack.until("EXISTS (SELECT FROM pg_locks WHERE objid = 7 AND NOT granted)").await;
+        holder.batch_execute("SELECT FROM weir.lanes FOR UPDATE; SELECT pg_advisory_unlock(7)").await.unwrap();
+    };
+    tokio::join!(scene.stack.sql("CALL weir.audit()"), meanwhile);
+    assert_eq!(scene.stack.rows("SELECT * FROM weir.drift").await, json!([]));
+}
+
+#[tokio::test]
 async fn a_day_that_nobody_reads_leaves_redis() {
     let mut scene = Scene::start(300).await;
     scene.stack.sql("UPDATE weir.board_days SET wanted_at = now() - interval '2 hours'").await;
