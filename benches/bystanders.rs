@@ -54,7 +54,7 @@ impl Bystanders {
     pub async fn during(&self, bench: &Bench, what: &str, trouble: impl Future<Output = String>) {
         let (mut calls, mut ticks) = (JoinSet::new(), interval(EVERY));
         let calling = async {
-            for n in 0.. {
+            for n in 0..=usize::MAX {
                 ticks.tick().await;
                 for kind in 0..KINDS.len() {
                     let (client, (method, path, body), sent) =

@@ -81,7 +81,7 @@ async fn long_tail(bench: &Bench, process: &Process) {
         process.post("/v1/usage/batch", (first..first + 1000).map(usage).collect()).await.ok();
     }
     let late = async {
-        for n in 0.. {
+        for n in 0..=i64::MAX {
             let time = jiff::Timestamp::now() - jiff::SignedDuration::from_hours(24 * (1 + n % 300));
             let usage = json!({"id": format!("late-{n}"), "line": "late", "amount": 1, "occurred_at": time});
             process.post("/v1/usage", usage).await.ok();

@@ -123,7 +123,7 @@ async fn pages(bench: &Bench, process: &Process) {
     // An event has shown once its item leads the first page.
     let mut delays = Vec::new();
     let write = async {
-        for n in 1.. {
+        for n in 1..=u32::MAX {
             let (item, started) = (format!("leader-{n}"), Instant::now());
             let event = json!([{"id": item, "item": item, "metric": "sale", "count": 10_000 + n}]);
             process.post("/v1/boards/shop/events", event).await.ok();

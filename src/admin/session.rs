@@ -53,7 +53,7 @@ pub async fn guard<F: Future<Output = Result<Response>>>(
     let answer = async {
         require_own_origin(&request)?;
         let Some(visit) = admit(&admin, &request).await? else {
-            let page = Some(request.request.uri().to_string()).filter(|_| request.request.method() == Method::GET);
+            let page = (request.request.method() == Method::GET).then(|| request.request.uri().to_string());
             let next = page.filter(|page| page != "/admin").unwrap_or_default();
             return Ok(response::redirect(&Link::to("/admin/login").with("next", next).to_string()));
         };

@@ -73,8 +73,9 @@ pub fn main() -> ExitCode {
 
 fn runtime() -> Result<Runtime> {
     // The stores do most of the work, often on the same cores, and an idle thread that is woken costs more than it does.
-    let half = available_parallelism()?.get().div_ceil(2);
-    let threads = parsed("TOKIO_WORKER_THREADS")?.map_or(half, NonZeroUsize::get);
+    // But with only one, every step of a batch waits behind callers.
+    let cores = available_parallelism()?.get();
+    let threads = parsed("TOKIO_WORKER_THREADS")?.map_or(cores.div_ceil(2).max(2).min(cores), NonZeroUsize::get);
     // A store's reply holds up a whole batch, so sockets are polled more often than by default.
     Ok(Builder::new_multi_thread().worker_threads(threads).event_interval(15).enable_all().build()?)
 }

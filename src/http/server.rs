@@ -78,7 +78,7 @@ pub async fn serve(
     let (seats, serving, open) = (Seats::new(connections), TaskTracker::new(), TaskTracker::new());
     let accept = async {
         let pace = Pace::new();
-        for arrival in 0.. {
+        for arrival in 0..=u64::MAX {
             pace.wait().await;
             let Ok((stream, peer)) = listener.accept().await else {
                 // The machine is out of something, most likely, and trying again at once would spin.

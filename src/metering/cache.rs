@@ -56,7 +56,8 @@ impl Reading {
     /// The pools in the order that they were asked for, if they were written under this head. One is `None` unless it is whole.
     pub fn under(&self, head: &str) -> Option<impl Iterator<Item = Option<Pool>>> {
         let (held, entries) = self.0.split_first()?;
-        (bytes(held)? == head.as_bytes()).then(|| entries.chunks_exact(2).map(|entry| decode(&entry[0], &entry[1])))
+        (bytes(held)? == head.as_bytes())
+            .then(|| entries.as_chunks().0.iter().map(|[terms, counters]| decode(terms, counters)))
     }
 }
 

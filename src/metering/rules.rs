@@ -256,7 +256,7 @@ fn offer(pool: &Pool, month: Day, amount: i64) -> (i64, i64) {
 fn pace(line: &Pool, off: SwitchesOff, ask: &Ask, mut grant: Grant) -> Grant {
     let Moment { ms, month, .. } = ask.at;
     let app_rate = line.terms.policy.app(ask.app).rate.filter(|_| !off.app_rate);
-    let qos_rate = Some(line.terms.qos_rate).filter(|_| grant.sources.qos > 0);
+    let qos_rate = (grant.sources.qos > 0).then_some(line.terms.qos_rate);
     let mut wait_ms = 0;
     for (name, rate, amount, moved) in [
         (ask.app, app_rate, grant.sources.total(), &mut grant.app_cursor),

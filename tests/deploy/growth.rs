@@ -161,7 +161,7 @@ async fn move_slot(stack: &Stack, slot: u16, ports: [u16; 3], from: usize) {
     let [source_id, target_id] = [source, target].map(|port| ask::<String>(stack, port, "CLUSTER", "MYID"));
     ask::<()>(stack, target, "CLUSTER", ("SETSLOT", slot, "IMPORTING", &source_id));
     ask::<()>(stack, source, "CLUSTER", ("SETSLOT", slot, "MIGRATING", &target_id));
-    for count in 1.. {
+    for count in 1..=u32::MAX {
         let keys: Vec<Vec<u8>> = ask(stack, source, "CLUSTER", ("GETKEYSINSLOT", slot, count * count));
         if keys.is_empty() {
             break;
