@@ -48,6 +48,12 @@ fn ask<T: FromRedisValue>(stack: &Stack, port: u16, name: &str, args: impl ToRed
     redis::cmd(name).arg(args).query(&mut connection).unwrap()
 }
 
+/// Empty if the connection is closed, as Sentinel does to the clients of a replica that it promotes.
+fn replication_of(stack: &Stack, port: u16) -> String {
+    let connection = redis::Client::open(stack.redis_url_at(port)).unwrap().get_connection();
+    connection.and_then(|mut redis| redis::cmd("INFO").arg("replication").query(&mut redis)).unwrap_or_default()
+}
+
 #[tokio::test]
 async fn a_rolling_restart_loses_no_answer() {
     let stack = Stack::start().await;
@@ -136,7 +142,7 @@ async fn a_cluster_whose_only_seed_dies_is_found_again_through_its_replica() {
     let view_of = |port| ask::<String>(&stack, port, "CLUSTER", "NODES");
     eventually("the replica knows the seed", async || view_of(replica.port).contains(&seed_id)).await;
     ask::<()>(&stack, replica.port, "CLUSTER", ("REPLICATE", &seed_id));
-    let replication = || ask::<String>(&stack, replica.port, "INFO", "replication");
+    let replication = || replication_of(&stack, replica.port);
     eventually("every node knows that it follows", async || {
         replication().contains("master_link_status:up") && nodes.iter().all(|node| view_of(node.port).contains("slave"))
     })
@@ -182,7 +188,7 @@ async fn a_sentinel_failover_to_a_lagging_replica_loses_no_answer() {
     let mut primary = start_redis(&stack, &["repl-diskless-sync-delay 0"]);
     let replica =
         start_redis(&stack, &[&format!("replicaof 127.0.0.1 {}", primary.port), &format!("masterauth {password}")]);
-    let replication = |port| ask::<String>(&stack, port, "INFO", "replication");
+    let replication = |port| replication_of(&stack, port);
     eventually("the replica follows", async || replication(replica.port).contains("master_link_status:up")).await;
     let (monitor, login) =
         (format!("sentinel monitor main 127.0.0.1 {} 1", primary.port), format!("sentinel auth-pass main {password}"));

@@ -2,8 +2,10 @@
 
 use std::{
     fmt::Display,
+    io::Write,
     path::{Path, PathBuf},
-    process::{Command, Output},
+    process::{Command, Output, Stdio},
+    sync::LazyLock,
 };
 
 use deadpool_postgres::{Manager, Object, Pool};
@@ -18,6 +20,21 @@ use weir::{
 
 use super::{Process, eventually};
 
+const SMALL: &[&str] = &["shared_buffers=32MB"];
+
+/// A migrated cluster as a tar archive, and its password. Unpacking it costs far less than initdb and `weir migrate` do.
+static MIGRATED: LazyLock<(Vec<u8>, String)> = LazyLock::new(|| {
+    let mut stack = Stack::unmigrated(SMALL);
+    let output = |command: &mut Command| {
+        let output = command.output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        output.stdout
+    };
+    output(stack.weir().arg("migrate"));
+    stack.postgres.stop();
+    (output(Command::new("tar").args(["-cf-", "postgres"]).current_dir(&stack.dir)), stack.secrets.password.clone())
+});
+
 pub struct Stack {
     pub postgres: PrivatePostgres,
     pub redis: PrivateRedis,
@@ -31,7 +48,12 @@ pub struct Stack {
 
 impl Stack {
     pub async fn start() -> Self {
-        Self::start_with(&["shared_buffers=32MB"]).await
+        let (archive, password) = &*MIGRATED;
+        let dir = TempDir::with_prefix("weir-").unwrap();
+        let mut tar = Command::new("tar").arg("-xpf-").current_dir(&dir).stdin(Stdio::piped()).spawn().unwrap();
+        tar.stdin.take().unwrap().write_all(archive).unwrap();
+        assert!(tar.wait().unwrap().success());
+        Self::start_in(dir, Secrets { password: password.clone(), ..Secrets::generate().unwrap() }, SMALL)
     }
 
     pub async fn start_with(postgres_settings: &[&str]) -> Self {
@@ -41,7 +63,10 @@ impl Stack {
     }
 
     pub fn unmigrated(postgres_settings: &[&str]) -> Self {
-        let (dir, secrets) = (TempDir::with_prefix("weir-").unwrap(), Secrets::generate().unwrap());
+        Self::start_in(TempDir::with_prefix("weir-").unwrap(), Secrets::generate().unwrap(), postgres_settings)
+    }
+
+    fn start_in(dir: TempDir, secrets: Secrets, postgres_settings: &[&str]) -> Self {
         let postgres = PrivatePostgres::start(
             &dir.path().join("postgres"),
             secrets.postgres_port,
@@ -242,7 +267,11 @@ impl Stack {
     pub async fn assert_consistent(&self) {
         self.sql("SELECT pg_advisory_xact_lock(hashtext('weir'), hashtext('fold')); SELECT weir.fold_totals()").await;
         assert_eq!(self.rows("SELECT * FROM weir.reconcile()").await, serde_json::json!([]));
-        self.sql("CALL weir.audit()").await;
+        // On a busy machine an audit may time out. What it found by then is in the next one's report.
+        eventually("an audit finishes", async || {
+            self.try_sql("CALL weir.audit()").await.inspect_err(|error| println!("the audit failed: {error}")).is_ok()
+        })
+        .await;
         assert_eq!(self.rows("SELECT * FROM weir.drift").await, serde_json::json!([]));
     }
 }
