@@ -13,24 +13,33 @@ use crate::{
 };
 
 const UNFOLDED_ROWS: u32 = 450_000;
+/// The conditions and the standard load take turns, so that a change in the machine's speed reaches all of them.
+const ROUNDS: usize = 3;
 
 pub async fn run(bench: &Bench) {
     let (process, lines) = (warm_process(bench).await, LINES.to_string());
-    let share = |rate: f64, standard: f64| {
-        bench.figure("  of the standard rate", format_args!("{:.0}%", rate / standard * 100.0))
+    let share = |what: &str, rate: f64, standard: f64| {
+        bench.figure(&format!("  {what}"), format_args!("{:.0}% of the standard rate", rate / standard * 100.0))
     };
     long_tail(bench, &process).await;
+    let (second, args) = (bench.serve().await, [&*lines]);
+    warm(&second, LINES, "second").await;
 
-    let mut standard = 0.0;
+    let mut latest = 0.0;
     for (name, shape) in [("single", SINGLE), ("batched", BATCH)] {
-        standard = decide(bench, &process, &format!("standard, {name}"), shape, &[&lines]).await;
-        share(two_processes(bench, &process, name, shape).await, standard);
-        let what = format!("a move a second, {name}");
-        let args = [&*lines];
-        tokio::select! {
-            rate = decide(bench, &process, &what, shape, &args) => share(rate, standard),
-            () = keep_moving(&process) => {}
+        let (mut standard, mut paired, mut moving) = (0.0, 0.0, 0.0);
+        for _ in 0..ROUNDS {
+            paired += two_processes(bench, [&process, &second], name, shape).await;
+            let what = format!("a move a second, {name}");
+            tokio::select! {
+                rate = decide(bench, &process, &what, shape, &args) => moving += rate,
+                () = keep_moving(&process) => {}
+            }
+            latest = decide(bench, &process, &format!("standard, {name}"), shape, &args).await;
+            standard += latest;
         }
+        share("two processes", paired, standard);
+        share("a move a second", moving, standard);
     }
 
     let redis = bench.redis_pid();
@@ -38,19 +47,17 @@ pub async fn run(bench: &Bench) {
     let usage = json!({"id": "first", "line": "line-1", "amount": 1});
     let (_, seconds) = timed(async { process.post("/v1/usage", usage).await.ok() }).await;
     bench.figure("the first answer after Redis freezes", format_args!("{seconds:.2} s"));
-    share(decide(bench, &process, "with Redis frozen, batched", BATCH, &[&lines]).await, standard);
+    share("Redis frozen", decide(bench, &process, "with Redis frozen, batched", BATCH, &args).await, latest);
     kill(redis, Signal::SIGCONT).unwrap();
 }
 
 /// The standard load's connections, half to each.
-async fn two_processes(bench: &Bench, first: &Process, name: &str, shape: Shape) -> f64 {
-    let second = bench.serve().await;
-    warm(&second, LINES, name).await;
+async fn two_processes(bench: &Bench, [first, second]: [&Process; 2], name: &str, shape: Shape) -> f64 {
     bench.fold().await;
     let args = [shape.requests_a_call.to_string(), LINES.to_string()];
     let args = args.each_ref().map(String::as_str);
     let load = |process| bench.wrk(process, "usage", shape.connections / 2, &args);
-    let (one, other) = tokio::join!(load(first), load(&second));
+    let (one, other) = tokio::join!(load(first), load(second));
     let rate = (one.per_second() + other.per_second()) * f64::from(shape.requests_a_call);
     bench.rate(&format!("two processes, {name}"), rate, &one.latency());
     rate
