@@ -170,3 +170,24 @@ async fn done_rows_are_pruned_after_a_day() {
     stack.sql("UPDATE weir.outbox SET done_at = now() - id * interval '10 hours'; SELECT weir.prune_outbox()").await;
     assert_eq!(stack.rows("SELECT id FROM weir.outbox ORDER BY id").await, json!([{"id": 1}, {"id": 2}]));
 }
+
+#[tokio::test]
+async fn lanes_with_work_are_found_without_reading_a_backlog_that_the_planner_does_not_expect() {
+    let stack = Stack::start().await;
+    let add = |status| {
+        format!(
+            "INSERT INTO weir.outbox (lane, kind, entity, status)
+             SELECT 'metering:' || n % 4, 'move', n, '{status}' FROM generate_series(1, 20000) n"
+        )
+    };
+    stack.sql("ALTER TABLE weir.outbox SET (autovacuum_enabled = off)").await;
+    for step in [&add("done"), "VACUUM ANALYZE weir.outbox", &add("pending")] {
+        stack.sql(step).await;
+    }
+    let session = stack.connect().await;
+    session.batch_execute("BEGIN").await.unwrap();
+    assert_eq!(session.query("SELECT FROM weir.lanes_to_relay()", &[]).await.unwrap().len(), 4);
+    let read = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relname = 'outbox'";
+    let read: i64 = session.query_one(read, &[]).await.unwrap().get(0);
+    assert!(read <= 4, "{read} rows were read");
+}

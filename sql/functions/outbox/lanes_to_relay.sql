@@ -1,7 +1,8 @@
 -- The lanes that have rows which are pending or failed, each with when its first became due. It skips through the index
--- from one such lane to the next, so it reads neither the other lanes nor the rows that follow.
+-- from one such lane to the next, so it reads neither the other lanes nor the rows that follow. The settings keep it
+-- on that index when the planner expects no such rows, and would otherwise sort them all for each lane.
 CREATE OR REPLACE FUNCTION weir.outbox_fronts() RETURNS TABLE (lane text, due_at timestamptz)
-LANGUAGE sql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+LANGUAGE sql STABLE SET enable_sort = off SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
     WITH RECURSIVE fronts AS (
         (SELECT lane, due_at FROM weir.outbox WHERE status IN ('pending', 'failed') ORDER BY lane, due_at LIMIT 1)
         UNION ALL
