@@ -28,24 +28,21 @@ pub struct Shelf {
 }
 
 impl Recent {
-    /// The shelf is empty unless it was left under this head.
-    pub fn borrow(&self, lane: LaneNumber, head: &str) -> Shelf {
+    /// A shelf for each lane, which is empty unless it was left under that lane's head.
+    pub fn borrow(&self, wanted: &[LaneNumber], heads: &[String]) -> Vec<Shelf> {
         let mut lanes = self.0.lock();
-        lanes.entry(lane).or_default();
-        let max_bytes = MAX_BYTES / lanes.len();
+        for &lane in wanted {
+            lanes.entry(lane).or_default();
+        }
+        let (max_bytes, now) = (MAX_BYTES / lanes.len().max(1), Instant::now());
         for left in lanes.values_mut() {
-            left.take_if(|(_, shelf)| shelf.since.elapsed() > KEEP_FOR || shelf.bytes > max_bytes);
+            left.take_if(|(_, shelf)| now - shelf.since > KEEP_FOR || shelf.bytes > max_bytes);
         }
-        match lanes.entry(lane).or_default().take() {
-            Some((left_under, shelf)) if left_under == head => Shelf { max_bytes, was_voided: false, ..shelf },
-            left => Shelf {
-                pools: HashMap::default(),
-                bytes: 0,
-                max_bytes,
-                since: Instant::now(),
-                was_voided: left.is_some(),
-            },
-        }
+        let shelf = |(lane, head): (&LaneNumber, &String)| match lanes.get_mut(lane).and_then(Option::take) {
+            Some((left_under, shelf)) if left_under == *head => Shelf { max_bytes, was_voided: false, ..shelf },
+            left => Shelf { pools: HashMap::default(), bytes: 0, max_bytes, since: now, was_voided: left.is_some() },
+        };
+        wanted.iter().zip(heads).map(shelf).collect()
     }
 
     /// `head` is the one that the turn is about to commit. If it never does, the shelf never counts.
@@ -77,7 +74,7 @@ mod tests {
     fn lanes_that_fill_one_after_another_keep_to_the_limit_together() {
         let recent = Recent::default();
         for lane in ["metering:0", "metering:1", "metering:2"].map(|name| LaneNumber::parse(name).unwrap()) {
-            let mut shelf = recent.borrow(lane, "");
+            let mut shelf = recent.borrow(&[lane], &[String::new()]).remove(0);
             (0..50_000).for_each(|id| shelf.put(id, Box::default()));
             recent.leave(lane, String::new(), shelf);
             let bytes: usize = recent.0.lock().values().flatten().map(|(_, shelf)| shelf.bytes).sum();

@@ -61,8 +61,7 @@ async fn attempt(engine: &Engine, items: &[Item], shared: bool, begun: Option<Lo
 
     timeout_at(locked.deadline, async {
         let state = State::read(engine, &locked.connection, &subjects, items, &results).await?;
-        let mut shelves: Vec<_> =
-            subjects.lanes.iter().zip(&state.heads).map(|(&lane, head)| engine.recent.borrow(lane, head)).collect();
+        let mut shelves = engine.recent.borrow(&subjects.lanes, &state.heads);
         if shared && items.len() >= CONTENDED_ITEMS && shelves.iter().any(|shelf| shelf.was_voided) {
             engine.sharing.set_contended();
         }
