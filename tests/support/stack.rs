@@ -267,11 +267,7 @@ impl Stack {
     pub async fn assert_consistent(&self) {
         self.sql("SELECT pg_advisory_xact_lock(hashtext('weir'), hashtext('fold')); SELECT weir.fold_totals()").await;
         assert_eq!(self.rows("SELECT * FROM weir.reconcile()").await, serde_json::json!([]));
-        // On a busy machine an audit may time out. What it found by then is in the next one's report.
-        eventually("an audit finishes", async || {
-            self.try_sql("CALL weir.audit()").await.inspect_err(|error| println!("the audit failed: {error}")).is_ok()
-        })
-        .await;
+        self.sql("CALL weir.audit()").await;
         assert_eq!(self.rows("SELECT * FROM weir.drift").await, serde_json::json!([]));
     }
 }
